@@ -1,0 +1,132 @@
+"""An OVN agent as an immutable record, and the rule for whether it is alive."""
+
+import dataclasses
+import datetime
+import enum
+import math
+import time
+from typing import Any
+
+NEVER = math.inf
+EXPIRED = -math.inf
+
+_EPOCH = datetime.datetime(1970, 1, 1)
+
+
+class AgentType(enum.StrEnum):
+    """Neutron's names for the four kinds of OVN agent."""
+
+    CONTROLLER = "OVN Controller agent"
+    GATEWAY = "OVN Controller Gateway agent"
+    METADATA = "OVN Metadata agent"
+    NEUTRON = "OVN Neutron agent"
+
+
+_NAME_AND_BINARY = {
+    kind: (kind.value, binary)
+    for kind, binary in {
+        AgentType.CONTROLLER: "ovn-controller",
+        AgentType.GATEWAY: "ovn-controller",
+        AgentType.METADATA: "neutron-ovn-metadata-agent",
+        AgentType.NEUTRON: "neutron-ovn-agent",
+    }.items()
+}
+
+
+def agent_type(value: object) -> AgentType:
+    try:
+        return AgentType(value)  # type: ignore[arg-type]
+    except ValueError:
+        known = ", ".join(repr(kind.value) for kind in AgentType)
+        raise ValueError(f"unknown agent type {value!r}: choose from {known}") from None
+
+
+class _Rendered:
+    """A slot that is no dataclass field: it is derived, and too slow to derive on each read."""
+
+    __slots__ = ("_timestamp",)
+    _timestamp: datetime.datetime
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Agent(_Rendered):
+    """One agent at one moment.
+
+    `heartbeat_at` is an aware datetime, or None if the agent never answered. `expires_at` is the
+    `time.time()` from which the agent counts as down: infinite while it keeps up with pings.
+    """
+
+    id: str
+    type: AgentType
+    host: str
+    chassis_name: str
+    availability_zones: tuple[str, ...] = ()
+    bridge_mappings: str = ""
+    description: str = ""
+    nb_cfg: int = 0
+    heartbeat_at: datetime.datetime | None = None
+    expires_at: float = NEVER
+
+    def __post_init__(self) -> None:
+        if type(self.type) is not AgentType:
+            object.__setattr__(self, "type", agent_type(self.type))
+        zones: object = self.availability_zones
+        if isinstance(zones, str):
+            raise TypeError(f"availability_zones must be a collection, not the text {zones!r}")
+        if type(zones) is not tuple:
+            object.__setattr__(self, "availability_zones", tuple(self.availability_zones))
+        beat: object = self.heartbeat_at
+        if beat is not None and not (isinstance(beat, datetime.datetime) and beat.tzinfo):
+            raise TypeError(f"heartbeat_at must be an aware datetime or None, not {beat!r}")
+        object.__setattr__(self, "_timestamp", api_timestamp(self.heartbeat_at))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    @property
+    def alive(self) -> bool:
+        return time.time() < self.expires_at
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return a new dict in the shape of Neutron's agent API."""
+        name, binary = _NAME_AND_BINARY[self.type]
+        return {
+            "id": self.id,
+            "agent_type": name,
+            "binary": binary,
+            "host": self.host,
+            "description": self.description,
+            "topic": "n/a",
+            "availability_zone": ", ".join(self.availability_zones),
+            "heartbeat_timestamp": self._timestamp,
+            "configurations": {
+                "chassis_name": self.chassis_name,
+                "bridge-mappings": self.bridge_mappings,
+            },
+            "alive": time.time() < self.expires_at,
+            "start_flag": True,
+            "admin_state_up": True,
+        }
+
+
+def api_timestamp(moment: datetime.datetime | None) -> datetime.datetime:
+    """Naive UTC in whole seconds, as Neutron shows a heartbeat."""
+    if moment is None:
+        return _EPOCH
+    return _EPOCH + datetime.timedelta(0, moment.timestamp() // 1)
+
+
+def keeps_up(counter: int, nb_cfg: int) -> bool:
+    """One behind is fine: the latest ping may still be on its way."""
+    return nb_cfg - counter <= 1
+
+
+def expiry(
+    counter: int | None, heartbeat: float | None, nb_cfg: int | None, down_after: float
+) -> float:
+    """Return when an agent goes down. With no `nb_cfg`, only its heartbeat counts."""
+    if counter is None:  # unreadable
+        return EXPIRED
+    if nb_cfg is not None and keeps_up(counter, nb_cfg):
+        return NEVER
+    return EXPIRED if heartbeat is None else heartbeat + down_after

@@ -1,0 +1,75 @@
+"""The registry's indexes, and the query that uses them."""
+
+import operator
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from rwcache._agent import Agent, agent_type
+from rwcache._indexes import IndexFunction, MultiIndex
+from rwcache._store import Store
+
+# From the most selective to the least: a query starts from the first one that it names.
+INDEXES: Mapping[str, IndexFunction[Agent]] = {
+    "host": operator.attrgetter("host"),
+    "chassis_name": operator.attrgetter("chassis_name"),
+    "availability_zone": MultiIndex(operator.attrgetter("availability_zones")),
+    "type": operator.attrgetter("type"),
+}
+_FILTERS = (*INDEXES, "alive")
+
+# Each filter's accepted values, in the caller's order.
+Query = dict[str, dict[Any, None]]
+
+
+def parse(filters: Mapping[str, Any]) -> Query:
+    query: Query = {}
+    for name, wanted in filters.items():
+        if name not in _FILTERS:
+            raise TypeError(f"unknown filter {name!r}: choose from {', '.join(_FILTERS)}")
+        if wanted is None:
+            continue
+        several = not isinstance(wanted, str) and isinstance(wanted, Iterable)
+        values = dict.fromkeys(wanted) if several else {wanted: None}
+        kind = bool if name == "alive" else str
+        for value in values:
+            if not isinstance(value, kind):
+                raise TypeError(f"filter {name!r} takes {kind.__name__} values, not {value!r}")
+            if name == "type":
+                agent_type(value)
+        query[name] = values
+    return query
+
+
+def run(store: Store, query: Query) -> list[Agent]:
+    found: list[Agent] = []
+    for start in INDEXES:
+        if start in query:
+            for value in query[start]:
+                found += store.lookup(start, value)
+            break
+    else:
+        start, found = "", list(store.table.values())
+    now = time.time()
+    for name, values in query.items():
+        if name != start:
+            found = _narrow(found, name, values, now)
+        elif name == "availability_zone" and len(values) > 1:
+            found = list({agent.id: agent for agent in found}.values())
+    for agent in found:
+        if not now < agent.expires_at:
+            return _live_first(found, now)
+    return found
+
+
+def _narrow(agents: list[Agent], name: str, values: dict[Any, None], now: float) -> list[Agent]:
+    if name == "alive":
+        return [agent for agent in agents if (now < agent.expires_at) in values]
+    if name == "availability_zone":
+        return [a for a in agents if not values.keys().isdisjoint(a.availability_zones)]
+    key = INDEXES[name]
+    return [agent for agent in agents if key(agent) in values]
+
+
+def _live_first(agents: list[Agent], now: float) -> list[Agent]:
+    return sorted(agents, key=lambda agent: not now < agent.expires_at)

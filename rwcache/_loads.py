@@ -1,0 +1,79 @@
+"""One load for each key, however many threads miss it."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from rwcache import _fork
+from rwcache._store import MISSING
+
+
+class _Load:
+    """The loading thread holds `running`, so that its end is one uninterruptible call."""
+
+    def __init__(self) -> None:
+        self.running = threading.RLock()
+        self.thread = threading.get_ident()
+        self.over = False
+        self.value: Any = MISSING
+        self.error: Exception | None = None
+
+
+# What each thread waits for. Shared by all caches, because a loader may use another cache.
+_awaited: dict[int, _Load] = {}
+
+
+class Loads:
+    def __init__(self) -> None:
+        self._loads: dict[Any, _Load] = {}
+        _fork.register(self)
+
+    def share(self, key: Any, load: Callable[[], Any]) -> Any:
+        """Return `load()`, or the outcome of the call that another thread has under way."""
+        while True:
+            mine = _Load()
+            with mine.running:
+                try:
+                    leader = self._loads.setdefault(key, mine)
+                    if leader is mine:
+                        mine.value = load()
+                        return mine.value
+                except Exception as error:
+                    mine.error = error
+                    raise
+                finally:
+                    mine.over = True
+                    self._retire(key, mine)
+            _wait_for(leader, key)
+            if leader.error is not None:
+                raise leader.error
+            if leader.value is not MISSING:
+                return leader.value
+            self._retire(key, leader)  # its thread was interrupted: somebody else must load
+
+    def _retire(self, key: Any, load: _Load) -> None:
+        with load.running:
+            if self._loads.get(key) is load:
+                del self._loads[key]
+
+    def _after_fork(self) -> None:
+        me = threading.get_ident()
+        self._loads = {key: load for key, load in self._loads.items() if load.thread == me}
+        _awaited.clear()
+
+
+def _wait_for(load: _Load, key: Any) -> None:
+    me = threading.get_ident()
+    try:
+        _awaited[me] = load
+        seen = set()
+        step: _Load | None = load
+        while step is not None and not step.over and step not in seen:
+            if step.thread == me:
+                raise RuntimeError(f"loading {key!r} needs a value whose loader waits for it")
+            seen.add(step)
+            step = _awaited.get(step.thread)
+        with load.running:
+            pass
+    finally:
+        _awaited.pop(me, None)

@@ -1,0 +1,9 @@
+"""The exceptions of the lock and the cache."""
+
+
+class LockTimeout(TimeoutError):
+    """The lock was not free in time. The message says who holds it."""
+
+
+class LockUpgradeError(RuntimeError):
+    """A thread asked to write while it was reading. Its read is still held."""
