@@ -1,0 +1,150 @@
+"""An ovsdbapp connection of our own: it starts on time, and stops whatever it is doing."""
+
+import os
+import time
+import uuid
+from typing import Any
+
+from ovs import poller
+from ovs.db import idl
+from ovsdbapp import exceptions
+from ovsdbapp.backend.ovs_idl import connection, idlutils, transaction
+
+from rwcache.ovn import _schema, _transport
+from rwcache.ovn._remotes import Remote
+from rwcache.ovn.errors import OperationError, UnreachableError
+
+_BACKOFF_MS = (1000, 2000)
+_FROM_SCRATCH = str(uuid.UUID(int=0))
+
+
+class _Idl(connection.OvsdbIdl):
+    def __init__(self, remotes: list[Remote], helper: Any, probe_interval: float) -> None:
+        self._endpoints = [_transport.Endpoint(remote) for remote in remotes]
+        names = [endpoint.name for endpoint in self._endpoints]
+        super().__init__(
+            ",".join(names), helper, probe_interval=int(probe_interval * 1000), leader_only=False
+        )
+        self._session.__class__ = _transport.Session
+        self._session.reconnect.set_backoff(*_BACKOFF_MS)
+        self.closing = self.committing = False
+        self.deadline: float | None = None  # of the first load; ovsdbapp can overrun it twofold
+        self.alarm = os.pipe()  # once written to, it ends every poll
+        self._cluster: object = None
+        self._green = time.sleep.__module__ != "time"
+
+    def start_with(self, remote: Remote) -> None:
+        """Try first the remote that is known to answer."""
+        session = self._session
+        name = next(e.name for e in self._endpoints if e.remote is remote)
+        session.next_remote = session.remotes.index(name)
+        session.pick_remote()
+
+    def cooperative_yield(self) -> None:
+        # Between real threads, this sleep for each row only hands the GIL away.
+        if self._green:
+            time.sleep(0)
+
+    def wait(self, waiter: Any) -> None:
+        super().wait(waiter)
+        waiter.fd_wait(self.alarm[0], poller.POLLIN)
+        if self.deadline is not None:
+            waiter.timer_wait(max(self.deadline - time.monotonic(), 0) * 1000 + 1)
+
+    def run(self) -> Any:
+        if self.closing and self.committing:
+            raise OperationError("the site was closed")
+        try:
+            changed = super().run()
+        except Exception:
+            self._start_over()  # the replica may hold half an update
+            raise
+        self._notice_new_cluster()
+        return changed
+
+    def _notice_new_cluster(self) -> None:
+        """python-ovs would take a rebuilt cluster's short log for stale data, for ever."""
+        for row in self.server_tables["Database"].rows.values() if self.server_tables else ():
+            cluster = row._data["cid"].as_list()
+            if cluster and cluster != self._cluster and row.name == self._db.name:
+                if self._cluster is not None:
+                    self._min_index = 0
+                self._cluster = cluster
+
+    def _start_over(self) -> None:
+        self.state = self.IDL_S_INITIAL
+        self.last_id = _FROM_SCRATCH
+        self.force_reconnect()
+
+
+class Link:
+    def __init__(
+        self,
+        remotes: list[Remote],
+        database: _schema.Database,
+        deadline: float,
+        probe_interval: float,
+    ) -> None:
+        self._answered, schema = _schema.fetch(remotes, database, deadline)
+        helper = idl.SchemaHelper(schema_json=schema)
+        for table, columns in database.columns.items():
+            helper.register_columns(table, list(columns))
+        replica = _Idl(remotes, helper, probe_interval)
+        replica.start_with(self._answered)
+        self.connection = connection.Connection(replica, None)
+
+    def start(self, deadline: float) -> None:
+        """Return once the replica is loaded."""
+        self.connection.timeout = max(deadline - time.monotonic(), 0.001)
+        self.connection.idl.deadline = deadline
+        try:
+            self.connection.start()
+        except exceptions.TimeoutException:
+            raise UnreachableError(
+                f"{self._answered.text} did not send its database in time; "
+                "if it is a cluster member or a relay, it may be cut off from the others"
+            ) from None
+        finally:
+            self.connection.idl.deadline = None
+        self.connection.thread.name = "rwcache-idl"
+
+    def close(self) -> None:
+        # Connection.stop() can block for ever on its transaction queue.
+        replica, thread = self.connection.idl, self.connection.thread
+        replica.closing = True
+        self.connection.is_running = False
+        os.write(replica.alarm[1], b"!")
+        if thread is not None and thread.is_alive():
+            thread.join()
+        replica.close()
+        while (abandoned := self.connection.txns.get_nowait()) is not None:
+            abandoned.give_up()
+        self.connection.txns.close()
+        for descriptor in replica.alarm:
+            os.close(descriptor)
+
+
+class _Transaction(transaction.Transaction):
+    def do_commit(self) -> Any:
+        self.api.idl.committing = True
+        try:
+            return super().do_commit()
+        finally:
+            self.api.idl.committing = False
+
+    def give_up(self) -> None:
+        self.results.put(idlutils.ExceptionResult(OperationError("the site was closed"), ""))
+
+
+def execute(link: Any, command: Any, timeout: float) -> Any:
+    """Commit one command through an ovsdbapp Connection, ours or an application's."""
+    txn = _Transaction(link, link, timeout, check_error=True, log_errors=False)
+    txn.add(command)
+    remote = _transport.remote_of(link.idl.session_name())
+    try:
+        txn.commit()
+    except exceptions.TimeoutException:
+        raise OperationError(f"{remote} did not answer within {timeout:g} s") from None
+    except (RuntimeError, ValueError) as error:  # ValueError: the queue's pipe is closed
+        raise OperationError(f"{remote}: {error}") from error
+    return command.result

@@ -1,0 +1,162 @@
+"""From a Chassis_Private row and its Chassis to plain values, and from those to Agents."""
+
+import datetime
+import functools
+import logging
+from typing import Any, NamedTuple
+
+from rwcache._agent import EXPIRED, Agent, AgentType, expiry, keeps_up
+
+LOG = logging.getLogger("rwcache.ovn")
+
+DELETED_CHASSIS = '("Chassis" register deleted)'
+CMS_OPTIONS = "ovn-cms-options"
+BRIDGE_MAPPINGS = "ovn-bridge-mappings"
+GATEWAY_OPTION = "enable-chassis-as-gw"
+ZONES_OPTION = "availability-zones="
+CONTROLLER_DESCRIPTION = "neutron:description"
+_LAST_MILLISECOND = 253_402_300_799_000  # a datetime ends with the year 9999
+
+
+class Keys(NamedTuple):
+    """Where a Python agent keeps its state, in Chassis_Private.external_ids."""
+
+    id: str
+    counter: str
+    description: str
+
+
+# In order of precedence: the Neutron agent replaces the metadata agent.
+PYTHON_AGENTS = {
+    AgentType.NEUTRON: Keys(
+        "neutron:ovn-neutron-agent-id",
+        "neutron:ovn-neutron-agent-sb-cfg",
+        "neutron:description-neutron-agent",
+    ),
+    AgentType.METADATA: Keys(
+        "neutron:ovn-metadata-id", "neutron:ovn-metadata-sb-cfg", "neutron:description-metadata"
+    ),
+}
+
+
+class Member(NamedTuple):
+    """What sets one agent of a node apart from the other."""
+
+    id: str
+    type: AgentType
+    description: str
+    counter: int | None  # None: unreadable
+    heartbeat: float | None
+
+    def expiry(self, nb_cfg: int | None, down_after: float) -> float:
+        return expiry(self.counter, self.heartbeat, nb_cfg, down_after)
+
+
+class Node(NamedTuple):
+    """One Chassis_Private row as of one update. The rows themselves go on changing."""
+
+    controller: Member
+    helper: Member | None  # the Python agent, if there is one
+    host: str
+    chassis_name: str
+    zones: tuple[str, ...]
+    bridge_mappings: str
+    private_row: Any
+    chassis_row: Any  # None once the Chassis is deleted
+
+    @property
+    def members(self) -> tuple[Member, ...]:
+        return (self.controller, self.helper) if self.helper else (self.controller,)
+
+    def member(self, agent_id: str) -> Member:
+        return self.helper if self.helper and agent_id != self.controller.id else self.controller
+
+    def agent(self, member: Member, nb_cfg: int | None, down_after: float) -> Agent:
+        return Agent(*self.fields(member, nb_cfg, down_after))
+
+    def fields(self, member: Member, nb_cfg: int | None, down_after: float) -> tuple[Any, ...]:
+        expires_at = EXPIRED if self.chassis_row is None else member.expiry(nb_cfg, down_after)
+        if member is not self.controller:
+            expires_at = min(expires_at, self.controller.expiry(nb_cfg, down_after))
+        beat = member.heartbeat
+        return (
+            member.id,
+            member.type,
+            self.host,
+            self.chassis_name,
+            self.zones,
+            self.bridge_mappings,
+            member.description,
+            member.counter or 0,
+            None if beat is None else datetime.datetime.fromtimestamp(beat, datetime.UTC),
+            expires_at,
+        )
+
+
+def read_node(row: Any, before: Node | None, nb_cfg: int | None) -> Node:
+    """`before` is the last node of that name. Each column is read once: a read converts it."""
+    chassis = next(iter(row.chassis), None)
+    options = {} if chassis is None else getattr(chassis, "other_config", {})
+    gateway, zones = parse_cms_options(options.get(CMS_OPTIONS, ""))
+    # Neutron's API writes descriptions to the Chassis, so those show unless overridden.
+    private_ids = row.external_ids
+    descriptions = {**getattr(chassis, "external_ids", {}), **private_ids}
+    milliseconds = getattr(row, "nb_cfg_timestamp", 0)
+    controller = Member(
+        row.name,
+        AgentType.GATEWAY if gateway else AgentType.CONTROLLER,
+        descriptions.get(CONTROLLER_DESCRIPTION, ""),
+        getattr(row, "nb_cfg", 0),
+        milliseconds / 1000 if 0 < milliseconds <= _LAST_MILLISECOND else None,
+    )
+    helper = None
+    for kind, keys in PYTHON_AGENTS.items():
+        if agent_id := private_ids.get(keys.id):
+            former = before.helper if before else None
+            if former and former.id != agent_id:
+                former = None
+            counter = _counter(private_ids.get(keys.counter, "0"), agent_id, former)
+            heartbeat = _heartbeat(counter, controller, former, nb_cfg)
+            description = descriptions.get(keys.description, "")
+            helper = Member(agent_id, kind, description, counter, heartbeat)
+            break
+    return Node(
+        controller,
+        helper,
+        DELETED_CHASSIS if chassis is None else getattr(chassis, "hostname", ""),
+        DELETED_CHASSIS if chassis is None else chassis.name,
+        zones,
+        options.get(BRIDGE_MAPPINGS, ""),
+        row,
+        chassis,
+    )
+
+
+def _counter(text: str, agent_id: str, former: Member | None) -> int | None:
+    try:
+        return int(text)
+    except ValueError:
+        if former is None or former.counter is not None:
+            LOG.warning("Agent %r counts as down: its counter is %.50r", agent_id, text)
+        return None
+
+
+def _heartbeat(
+    counter: int | None, controller: Member, former: Member | None, nb_cfg: int | None
+) -> float | None:
+    """A Python agent borrows the controller's, as of when its own counter last moved."""
+    if former is not None:
+        moved = counter is not None and counter != former.counter
+        return controller.heartbeat if moved else former.heartbeat
+    if counter is None or (nb_cfg is not None and not keeps_up(counter, nb_cfg)):
+        return None
+    return controller.heartbeat
+
+
+@functools.lru_cache(maxsize=1024)
+def parse_cms_options(text: str) -> tuple[bool, tuple[str, ...]]:
+    """Return whether the chassis is a gateway, and its zones."""
+    options = [option.strip() for option in text.split(",")]
+    listed = next((o for o in options if o.startswith(ZONES_OPTION)), "")
+    zones = (zone.strip() for zone in listed.removeprefix(ZONES_OPTION).split(":"))
+    return GATEWAY_OPTION in options, tuple(dict.fromkeys(filter(None, zones)))

@@ -1,0 +1,37 @@
+"""What can go wrong between a registry and OVN. Each message names the cause and the remote."""
+
+
+class OvnError(Exception):
+    """The base of every error here."""
+
+
+class BadRemoteError(OvnError, ValueError):
+    """A remote is not of the form unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT."""
+
+
+class UnreachableError(OvnError, ConnectionError):
+    """No server answered in time."""
+
+
+class WrongDatabaseError(OvnError):
+    """The server has another database than the one that was asked for."""
+
+
+class SchemaError(OvnError):
+    """The database lacks a table or column that agents are read from."""
+
+
+class TlsError(OvnError):
+    """A key, certificate or CA file is unusable, or one side rejected the other."""
+
+
+class OperationError(OvnError):
+    """A change to the database failed. After a timeout it may still have been made."""
+
+
+class ForkedError(OvnError):
+    """The site came through fork() without its threads, so its data would never change again."""
+
+
+class SandboxError(OvnError):
+    """The sandbox could not find, start or talk to one of OVN's programs."""

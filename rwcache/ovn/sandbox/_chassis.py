@@ -1,0 +1,179 @@
+"""Simulated chassis: the OVSDB operations that an ovn-controller and its agents would send."""
+
+import ipaddress
+import itertools
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypedDict, Unpack
+
+from rwcache._agent import AgentType
+from rwcache.ovn import _rows
+
+Operation = dict[str, Any]
+Select = Callable[[str], list[dict[str, Any]]]
+
+_serial = itertools.count()
+
+
+class Settings(TypedDict, total=False):
+    host: str
+    gateway: bool
+    zones: Iterable[str]
+    bridge_mappings: str
+    nb_cfg: int
+    heartbeat: float
+    metadata_id: str | None
+    neutron_agent_id: str | None
+    external_ids: Mapping[str, str | None]
+
+
+def next_address() -> str:
+    """Only a label that the schema wants unique: no packet is ever sent to it."""
+    return str(ipaddress.ip_address("127.1.0.1") + next(_serial) % 16_000_000)
+
+
+def ovsdb_map(items: Mapping[str, str | None]) -> list[Any]:
+    return ["map", [[key, value] for key, value in items.items() if value is not None]]
+
+
+def cms_options(gateway: bool, zones: Iterable[str]) -> str:
+    if isinstance(zones, str):
+        raise TypeError(f"zones must be a collection, not the text {zones!r}")
+    options = [_rows.GATEWAY_OPTION] if gateway else []
+    if joined := ":".join(zones):
+        options.append(_rows.ZONES_OPTION + joined)
+    return ",".join(options)
+
+
+class ChassisChanges:
+    """What `Sandbox.transaction()` gives: changes that commit together, when its block ends."""
+
+    def __init__(self, select: Select, nb_cfg: int) -> None:
+        self.operations: list[Operation] = []
+        self._select = select
+        self._nb_cfg = nb_cfg
+        self._options: dict[str, str] | None = None  # the database's, read on demand
+        self._new_options: dict[str, str] = {}
+
+    def add_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
+        """Add a chassis whose agents have just answered the latest ping."""
+        _check(settings)
+        counter = settings.get("nb_cfg", self._nb_cfg)
+        options = cms_options(settings.get("gateway", False), settings.get("zones", ()))
+        self._new_options[name] = options
+        config = {
+            _rows.CMS_OPTIONS: options,
+            _rows.BRIDGE_MAPPINGS: settings.get("bridge_mappings", ""),
+        }
+        number = next(_serial)
+        encap, chassis = f"encap{number}", f"chassis{number}"
+        rows = {
+            "Encap": {"type": "geneve", "ip": next_address(), "chassis_name": name},
+            "Chassis": {
+                "name": name,
+                "hostname": settings.get("host", name),
+                "encaps": ["named-uuid", encap],
+                "other_config": ovsdb_map(config),
+            },
+            "Chassis_Private": {
+                "name": name,
+                "chassis": ["named-uuid", chassis],
+                "nb_cfg": counter,
+                "nb_cfg_timestamp": int(settings.get("heartbeat", time.time()) * 1000),
+                "external_ids": ovsdb_map(_external_ids(settings, counter)),
+            },
+        }
+        for (table, row), label in zip(rows.items(), (encap, chassis, f"cp{number}"), strict=True):
+            self.operations.append({"op": "insert", "table": table, "row": row, "uuid-name": label})
+
+    def update_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
+        """Change what is given. None removes an agent's id, or a key of `external_ids`."""
+        _check(settings)
+        config = {}
+        if "gateway" in settings or "zones" in settings:
+            gateway, zones = False, tuple[str, ...]()
+            if not ("gateway" in settings and "zones" in settings):
+                gateway, zones = _rows.parse_cms_options(self._current_options(name))
+            options = cms_options(settings.get("gateway", gateway), settings.get("zones", zones))
+            config[_rows.CMS_OPTIONS] = self._new_options[name] = options
+        if "bridge_mappings" in settings:
+            config[_rows.BRIDGE_MAPPINGS] = settings["bridge_mappings"]
+        self._set_keys("Chassis", name, "other_config", config)
+        if "host" in settings:
+            self._add("update", "Chassis", name, row={"hostname": settings["host"]})
+
+        private: dict[str, int] = {}
+        if "nb_cfg" in settings:
+            private["nb_cfg"] = settings["nb_cfg"]
+        if "heartbeat" in settings:
+            private["nb_cfg_timestamp"] = int(settings["heartbeat"] * 1000)
+        if private:
+            self._add("update", "Chassis_Private", name, row=private)
+        ids = _external_ids(settings, settings.get("nb_cfg", self._nb_cfg))
+        self._set_keys("Chassis_Private", name, "external_ids", ids)
+
+    def remove_chassis(self, name: str) -> None:
+        self._add("delete", "Chassis", name)
+        self._add("delete", "Chassis_Private", name)
+
+    def set_nb_cfg(self, nb_cfg: int) -> None:
+        """Do what ovn-northd does with a ping."""
+        self._nb_cfg = nb_cfg
+        row = {"nb_cfg": nb_cfg}
+        self.operations.append({"op": "update", "table": "SB_Global", "where": [], "row": row})
+
+    def ack(self, *names: str) -> None:
+        """Have every agent of these chassis, or of all, answer the latest ping."""
+        wanted = set(names)
+        for row in self._select("Chassis_Private"):
+            if row["name"] in wanted or not wanted:
+                ids = dict(row["external_ids"][1])
+                agents = _rows.PYTHON_AGENTS.values()
+                counters = {keys.counter: str(self._nb_cfg) for keys in agents if keys.id in ids}
+                self.update_chassis(
+                    row["name"], nb_cfg=self._nb_cfg, heartbeat=time.time(), external_ids=counters
+                )
+
+    def _current_options(self, name: str) -> str:
+        if name in self._new_options:
+            return self._new_options[name]
+        if self._options is None:
+            self._options = {
+                row["name"]: dict(row["other_config"][1]).get(_rows.CMS_OPTIONS, "")
+                for row in self._select("Chassis")
+            }
+        return self._options.get(name, "")
+
+    def _set_keys(self, table: str, name: str, column: str, keys: Mapping[str, str | None]) -> None:
+        if keys:
+            mutations = [
+                [column, "delete", ["set", list(keys)]],
+                [column, "insert", ovsdb_map(keys)],
+            ]
+            self._add("mutate", table, name, mutations=mutations)
+
+    def _add(self, verb: str, table: str, name: str, **more: Any) -> None:
+        self.operations.append(
+            {"op": verb, "table": table, "where": [["name", "==", name]], **more}
+        )
+
+
+def _check(settings: Settings) -> None:
+    for name in settings:
+        if name not in Settings.__optional_keys__:
+            known = ", ".join(Settings.__annotations__)
+            raise TypeError(f"unknown chassis setting {name!r}: choose from {known}")
+
+
+def _external_ids(settings: Settings, counter: int) -> dict[str, str | None]:
+    ids: dict[str, str | None] = {}
+    given: Mapping[str, Any] = settings
+    for setting, kind in (
+        ("metadata_id", AgentType.METADATA),
+        ("neutron_agent_id", AgentType.NEUTRON),
+    ):
+        if setting in given:
+            keys = _rows.PYTHON_AGENTS[kind]
+            ids[keys.id] = given[setting]
+            ids[keys.counter] = None if given[setting] is None else str(counter)
+    return ids | dict(settings.get("external_ids", {}))

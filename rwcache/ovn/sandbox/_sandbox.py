@@ -1,0 +1,251 @@
+"""Sandbox: which of OVN's programs run, and how they are wired to each other."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, Literal, Self, Unpack
+
+from rwcache.ovn import _rows
+from rwcache.ovn.errors import SandboxError
+from rwcache.ovn.sandbox import _chassis, _programs
+from rwcache.ovn.sandbox._chassis import ChassisChanges, Operation, Settings
+from rwcache.ovn.sandbox._daemons import Daemon, Yard, call, wait_until
+
+_SB, _NB = "OVN_Southbound", "OVN_Northbound"
+_QUIET = ("-vsyslog:off", "--syslog-method=null")
+_COLUMNS = {"Chassis": ["name", "other_config"], "Chassis_Private": ["name", "external_ids"]}
+
+
+class Sandbox:
+    """Both databases, served on unix sockets from the moment it is made, until `close()`.
+
+    `cluster` makes the Southbound database a RAFT cluster of "sb1", "sb2" and "sb3". `northd`
+    starts ovn-northd, which passes pings on. The daemons end with this process, however it ends.
+    """
+
+    def __init__(self, *, northd: bool = False, cluster: bool = False) -> None:
+        self._members = ("sb1", "sb2", "sb3") if cluster else ("sb",)
+        self._serial = itertools.count(1)
+        self._yard = Yard()
+        self._finalizer = weakref.finalize(self, self._yard.close)
+        try:
+            self._start_databases()
+            if northd:
+                options = (f"--ovnnb-db={self.nb}", f"--ovnsb-db={self.sb}")
+                self._spawn("northd", "ovn-northd", *options)
+        except BaseException:
+            self.close()
+            raise
+
+    @property
+    def sb(self) -> str:
+        """The Southbound remote: a comma list for a cluster."""
+        return ",".join(map(self.remote, self._members))
+
+    @property
+    def nb(self) -> str:
+        return self.remote("nb")
+
+    @property
+    def directory(self) -> Path:
+        return self._yard.path
+
+    @property
+    def daemons(self) -> Mapping[str, Daemon]:
+        """By name: "nb", "sb" or the cluster's members, "northd", and those started since."""
+        return dict(self._yard.daemons)
+
+    def remote(self, server: str) -> str:
+        return f"unix:{self._socket(server)}"
+
+    def close(self) -> None:
+        self._finalizer()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    # The database
+
+    def transact(self, *operations: Operation, database: Literal["sb", "nb"] = "sb") -> list[Any]:
+        """Commit raw operations (RFC 7047), and return their results."""
+        if database == "nb":
+            return self._transact("nb", _NB, *operations)
+        return self._transact(self.leader(), _SB, *operations)
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[ChassisChanges]:
+        """Collect changes to simulated chassis, and commit them as one."""
+        (result,) = self.transact(_select("SB_Global", ["nb_cfg"]))
+        changes = ChassisChanges(
+            lambda table: self.transact(_select(table, _COLUMNS[table]))[0]["rows"],
+            next((row["nb_cfg"] for row in result["rows"]), 0),
+        )
+        yield changes
+        self.transact(*changes.operations)
+
+    def add_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
+        with self.transaction() as changes:
+            changes.add_chassis(name, **settings)
+
+    def update_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
+        with self.transaction() as changes:
+            changes.update_chassis(name, **settings)
+
+    def remove_chassis(self, name: str) -> None:
+        with self.transaction() as changes:
+            changes.remove_chassis(name)
+
+    def set_nb_cfg(self, nb_cfg: int) -> None:
+        with self.transaction() as changes:
+            changes.set_nb_cfg(nb_cfg)
+
+    def ack(self, *names: str) -> None:
+        with self.transaction() as changes:
+            changes.ack(*names)
+
+    def leader(self) -> str:
+        """Return the name of the Southbound server that takes writes, once there is one."""
+        if len(self._members) == 1:
+            return self._members[0]
+        leaders: list[str] = []
+
+        def look() -> list[str]:
+            leaders[:] = [name for name in self._members if self._reports(name, "leader")]
+            return leaders
+
+        wait_until(look, "the cluster to elect a leader")
+        return leaders[0]
+
+    # More daemons
+
+    def start_controller(
+        self,
+        name: str,
+        *,
+        host: str | None = None,
+        gateway: bool = False,
+        zones: Iterable[str] = (),
+    ) -> Daemon:
+        """Start a real ovn-controller, on a dummy switch, and return once its chassis is in."""
+        label = f"hv{next(self._serial)}"  # `name` is any text, and no file name
+        home = self.directory / label
+        home.mkdir()
+        self._create(f"{label}-db", "vswitch")
+        self._serve(f"{label}-db", home=home)
+        ids = {
+            "system-id": name,
+            "hostname": host or name,
+            "ovn-remote": self.sb,
+            "ovn-encap-type": "geneve",
+            "ovn-encap-ip": _chassis.next_address(),
+            "ovn-bridge-datapath-type": "dummy",
+            _rows.CMS_OPTIONS: _chassis.cms_options(gateway, zones),
+        }
+        row = {"external_ids": _chassis.ovsdb_map(ids)}
+        self._transact(f"{label}-db", "Open_vSwitch", _insert("Open_vSwitch", row))
+        switch = self.remote(f"{label}-db")
+        dummy = ("--enable-dummy=override", "--disable-system", "--disable-system-route")
+        self._spawn(f"{label}-switch", "ovs-vswitchd", *dummy, switch, home=home)
+        controller = self._spawn(f"{label}-controller", "ovn-controller", switch, home=home)
+        query = _select("Chassis_Private", ["name"], [["name", "==", name]])
+        wait_until(lambda: self.transact(query)[0]["rows"], f"the chassis {name!r} to register")
+        return controller
+
+    def start_relay(self) -> str:
+        """Start an ovsdb relay of the Southbound database, and return its remote."""
+        name = f"relay{next(self._serial)}"
+        self._serve(name, source=f"relay:{_SB}:{self.sb}")
+        wait_until(lambda: self._reports(name, "connected"), "the relay to connect")
+        return self.remote(name)
+
+    def _start_databases(self) -> None:
+        self._create("nb", "ovn-nb")
+        first, *others = self._members
+        if others:
+            raft = {name: f"unix:{self.directory / name}.raft" for name in self._members}
+            self._tool("create-cluster", f"{first}.db", _programs.schema("ovn-sb"), raft[first])
+            for name in others:
+                self._tool("join-cluster", f"{name}.db", _SB, raft[name], raft[first])
+        else:
+            self._create(first, "ovn-sb")
+        for name in ("nb", *self._members):
+            self._serve(name)
+        wait_until(
+            lambda: all(self._reports(name, "connected") for name in self._members),
+            "the Southbound servers to join",
+        )
+        self.transact(_insert("NB_Global", {}), database="nb")
+        self.transact(_insert("SB_Global", {}))
+
+    def _create(self, name: str, schema: str) -> None:
+        self._tool("create", f"{name}.db", _programs.schema(schema))
+
+    def _tool(self, *arguments: str) -> None:
+        program = _programs.program("ovsdb-tool")
+        _programs.run(program, *arguments, env=self._env(self.directory), cwd=self.directory)
+
+    def _serve(
+        self, name: str, *options: str, source: str | None = None, home: Path | None = None
+    ) -> Daemon:
+        socket = self._socket(name)
+        return self._spawn(
+            name,
+            "ovsdb-server",
+            f"--remote=punix:{socket}",
+            *options,
+            source or f"{name}.db",
+            home=home,
+            is_ready=lambda _: call(socket, "list_dbs"),
+        )
+
+    def _spawn(
+        self,
+        name: str,
+        program: str,
+        *arguments: str,
+        home: Path | None = None,
+        is_ready: Callable[[Daemon], object] = lambda daemon: daemon.control("version"),
+    ) -> Daemon:
+        command = [_programs.program(program), *_QUIET, *arguments]
+        daemon = Daemon(self._yard, name, command, self._env(home or self.directory), is_ready)
+        daemon.start()
+        return daemon
+
+    def _env(self, home: Path) -> dict[str, str]:
+        """Point every compiled-in directory at ours, so that no system OVN is touched."""
+        kinds = itertools.product(("OVS", "OVN"), ("RUNDIR", "LOGDIR", "DBDIR", "SYSCONFDIR"))
+        confined = {f"{project}_{kind}": str(home) for project, kind in kinds}
+        return _programs.environment(_programs.root()) | confined
+
+    def _socket(self, server: str) -> Path:
+        return self.directory / f"{server}.sock"
+
+    def _reports(self, server: str, column: str) -> bool:
+        query = _select("Database", ["connected", column], [["name", "==", _SB]])
+        try:
+            (result,) = call(self._socket(server), "transact", "_Server", query, timeout=1.0)
+        except SandboxError:
+            return False
+        return any(row["connected"] and row[column] for row in result["rows"])
+
+    def _transact(self, server: str, database: str, *operations: Operation) -> list[Any]:
+        results: list[Any] = call(self._socket(server), "transact", database, *operations)
+        for result in results:
+            if result and "error" in result:
+                raise SandboxError(f"{result['error']}: {result.get('details', '')}")
+        return results
+
+
+def _insert(table: str, row: dict[str, Any]) -> Operation:
+    return {"op": "insert", "table": table, "row": row}
+
+
+def _select(table: str, columns: list[str], where: Iterable[Any] = ()) -> Operation:
+    return {"op": "select", "table": table, "where": list(where), "columns": sorted({*columns})}
