@@ -1,4 +1,4 @@
-"""An ovsdbapp connection of our own: it starts on time, and stops whatever it is doing."""
+"""ovsdbapp connections: our own, which start on time and always stop, and borrowed ones."""
 
 import os
 import time
@@ -134,6 +134,24 @@ class _Transaction(transaction.Transaction):
 
     def give_up(self) -> None:
         self.results.put(idlutils.ExceptionResult(OperationError("the site was closed"), ""))
+
+
+def connection_of(api: Any) -> Any:
+    """Return the ovsdbapp Connection that `api` is or has, or None."""
+    found = getattr(api, "ovsdb_connection", api)
+    return found if isinstance(found, connection.Connection) else None
+
+
+def borrow(api: Any, columns: _schema.Columns) -> Any:
+    """Return an application's Connection, if it runs and monitors these columns."""
+    found = connection_of(api)
+    if found is None:
+        raise TypeError(f"expected an ovsdbapp Connection or API object, not {api!r}")
+    if not found.is_running:
+        raise ValueError("the ovsdbapp Connection is not running: start it first")
+    present = {name: table.columns for name, table in found.idl.tables.items()}
+    _schema.require(present, columns, f"the IDL for {found.idl.session_name()}")
+    return found
 
 
 def execute(link: Any, command: Any, timeout: float) -> Any:

@@ -48,9 +48,6 @@ class Member(NamedTuple):
     counter: int | None  # None: unreadable
     heartbeat: float | None
 
-    def expiry(self, nb_cfg: int | None, down_after: float) -> float:
-        return expiry(self.counter, self.heartbeat, nb_cfg, down_after)
-
 
 class Node(NamedTuple):
     """One Chassis_Private row as of one update. The rows themselves go on changing."""
@@ -74,10 +71,17 @@ class Node(NamedTuple):
     def agent(self, member: Member, nb_cfg: int | None, down_after: float) -> Agent:
         return Agent(*self.fields(member, nb_cfg, down_after))
 
+    def expires_at(self, member: Member, nb_cfg: int | None, down_after: float) -> float:
+        """An agent needs its chassis, and a Python agent also needs a live controller."""
+        if self.chassis_row is None:
+            return EXPIRED
+        controller = self.controller
+        moment = expiry(controller.counter, controller.heartbeat, nb_cfg, down_after)
+        if member is controller:
+            return moment
+        return min(moment, expiry(member.counter, member.heartbeat, nb_cfg, down_after))
+
     def fields(self, member: Member, nb_cfg: int | None, down_after: float) -> tuple[Any, ...]:
-        expires_at = EXPIRED if self.chassis_row is None else member.expiry(nb_cfg, down_after)
-        if member is not self.controller:
-            expires_at = min(expires_at, self.controller.expiry(nb_cfg, down_after))
         beat = member.heartbeat
         return (
             member.id,
@@ -89,7 +93,7 @@ class Node(NamedTuple):
             member.description,
             member.counter or 0,
             None if beat is None else datetime.datetime.fromtimestamp(beat, datetime.UTC),
-            expires_at,
+            self.expires_at(member, nb_cfg, down_after),
         )
 
 

@@ -15,7 +15,7 @@ from rwcache._lock import RWLock
 from rwcache._registry import AgentRegistry
 from rwcache.ovn import _commands, _remotes, _schema
 from rwcache.ovn._feed import Feed, Status
-from rwcache.ovn._link import Link, execute
+from rwcache.ovn._link import Link, borrow, execute
 from rwcache.ovn._mirror import Changes
 from rwcache.ovn.errors import ForkedError, OperationError, OvnError, UnreachableError
 
@@ -249,8 +249,8 @@ def attach(
     """
     _check_settings(nb, down_after, timeout, ping_every)
     wanted = {**_schema.SOUTHBOUND.columns, **_schema.AGENT_COLUMNS}
-    southbound = connection_of(sb, wanted)
-    northbound = None if nb is None else connection_of(nb, _schema.NORTHBOUND.columns)
+    southbound = borrow(sb, wanted)
+    northbound = None if nb is None else borrow(nb, _schema.NORTHBOUND.columns)
     site = Site(southbound, northbound, down_after, timeout, lock)
     try:
         site._start(time.monotonic() + timeout, ping_every)
@@ -258,17 +258,6 @@ def attach(
         site.close()
         raise
     return site
-
-
-def connection_of(api: Any, columns: _schema.Columns) -> Any:
-    connection = getattr(api, "ovsdb_connection", api)
-    if not all(hasattr(connection, name) for name in ("idl", "lock", "queue_txn")):
-        raise TypeError(f"expected an ovsdbapp Connection or API object, not {api!r}")
-    if not connection.is_running:
-        raise ValueError("the ovsdbapp Connection is not running: start it first")
-    present = {name: table.columns for name, table in connection.idl.tables.items()}
-    _schema.require(present, columns, f"the IDL for {connection.idl.session_name()}")
-    return connection
 
 
 def _check_settings(

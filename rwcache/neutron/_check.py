@@ -1,0 +1,103 @@
+"""Decides whether the installed Neutron's cache is the one that ours stands in for."""
+
+import datetime
+import gc
+import importlib
+import inspect
+from typing import Any
+
+from rwcache._agent import Agent, AgentType
+
+_MODULE = "neutron.plugins.ml2.drivers.ovn.agent.neutron_agent"
+_CACHE_METHODS = {
+    "__init__": ["self", "driver"],
+    "__iter__": ["self"],
+    "agents_by_chassis_private": ["self", "chassis_private"],
+    "delete": ["self", "agent_id"],
+    "get": ["self", "key"],
+    "get_agents": ["self", "filters"],
+    "populate": ["self"],
+    "update": ["self", "agent_type", "row", "clear_down"],
+}
+_AGENT_MEMBERS = {
+    "agent_id",
+    "agent_type",
+    "alive",
+    "as_dict",
+    "binary",
+    "chassis",
+    "description",
+    "from_type",
+    "nb_cfg",
+    "types",
+    "update",
+}
+API_FIELDS = frozenset(Agent("", AgentType.CONTROLLER, "", "").as_dict())
+
+
+class UnsupportedNeutronError(RuntimeError):
+    """The drop-in was not installed, and Neutron is as it was."""
+
+
+def stock_module() -> Any:
+    """Return Neutron's agent module if its cache can be replaced, or None if it has been."""
+    try:
+        module = importlib.import_module(_MODULE)
+    except ImportError as error:
+        raise UnsupportedNeutronError(f"rwcache needs Neutron 28 or 29 here: {error}") from error
+    singleton = getattr(module, "AgentCache", None)
+    cache = getattr(singleton, "_klass", None)
+    if getattr(cache, "__module__", None) == "rwcache.neutron._cache":
+        return None
+    if cache is None:
+        differences = ["AgentCache is no SingletonDecorator"]
+    else:
+        differences = _cache_differences(cache) + _agent_differences(module)
+    if differences:
+        raise UnsupportedNeutronError(
+            "rwcache supports the AgentCache of Neutron 28 and 29, and this one differs: "
+            f"{'; '.join(differences)}. Remove rwcache from service_plugins."
+        )
+    if _is_in_use(singleton):
+        raise UnsupportedNeutronError("too late: this process already uses Neutron's AgentCache")
+    return module
+
+
+def _is_in_use(singleton: Any) -> bool:
+    if singleton._klass in singleton._singleton_instances:
+        gc.collect()  # the instance is held weakly, and may be mere garbage
+    return singleton._klass in singleton._singleton_instances
+
+
+def _cache_differences(cache: type) -> list[str]:
+    found = {
+        name: list(inspect.signature(member).parameters) if inspect.isfunction(member) else None
+        for name, member in vars(cache).items()
+        if not name.startswith("_") or (name.startswith("__") and inspect.isfunction(member))
+    }
+    return [
+        f"AgentCache.{name} is "
+        + ("missing" if name not in found else "changed" if name in _CACHE_METHODS else "new")
+        for name in sorted(found.keys() | _CACHE_METHODS.keys())
+        if found.get(name, ()) != _CACHE_METHODS.get(name, ())
+    ]
+
+
+def _agent_differences(module: Any) -> list[str]:
+    base = getattr(module, "NeutronAgent", None)
+    members = {name for name in dir(base) if not name.startswith("_")}
+    if odd := sorted(members ^ _AGENT_MEMBERS):
+        return [f"NeutronAgent differs in {', '.join(odd)}"]
+    if odd := sorted(set(module.NeutronAgent.types) ^ {kind.value for kind in AgentType}):
+        return [f"the agent types differ in {', '.join(odd)}"]
+    try:
+        fields = set(module.NeutronAgent.as_dict(_blank_agent(module)))
+    except Exception as error:
+        return [f"as_dict() reads something new ({error})"]
+    odd = sorted(fields ^ API_FIELDS)
+    return [f"as_dict() differs in {', '.join(odd)}"] if odd else []
+
+
+def _blank_agent(module: Any) -> Any:
+    known = {"chassis": module.DeletedChassis, "updated_at": datetime.datetime.min}
+    return type("Blank", (), dict.fromkeys(_AGENT_MEMBERS) | known)()
