@@ -1,0 +1,5 @@
+import sys
+
+from rwcache.cli import main
+
+sys.exit(main())

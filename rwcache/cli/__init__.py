@@ -1,0 +1,46 @@
+"""The `rwcache` command."""
+
+import contextlib
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from rwcache._terminal import printable
+from rwcache.cli import _arguments
+
+__all__ = ["main"]
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return f"rwcache: {printable(record.getMessage())}"
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = _arguments.parser()
+    arguments = _arguments.parse(parser, argv)
+    # These take most of a second to import, which --help and a typo should not wait for.
+    from rwcache.cli import _commands
+    from rwcache.ovn import OvnError
+
+    handler = logging.StreamHandler()
+    handler.setFormatter(_OneLine())
+    logging.basicConfig(handlers=[handler])
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    with contextlib.suppress(ValueError):  # not the main thread
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        status: int = getattr(_commands, arguments.command)(arguments)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 0 if arguments.command in ("watch", "sandbox") else 128 + signal.SIGINT
+    except BrokenPipeError:  # as in `rwcache agents | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (OvnError, OSError, ValueError) as error:
+        parser.error(str(error))
+    return status
