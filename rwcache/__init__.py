@@ -6,8 +6,8 @@ from rwcache._cache import RWCache
 from rwcache._indexes import MultiIndex
 from rwcache._lock import RWLock
 from rwcache._registry import AgentRegistry, AgentTransaction, AgentView
+from rwcache._statistics import LockStatistics, LockUser
 from rwcache._subscription import AgentEvent, EventKind, Subscription
-from rwcache._waiting import LockStatistics, LockUser
 from rwcache.errors import LockTimeout, LockUpgradeError
 
 __version__ = "0.1.0"

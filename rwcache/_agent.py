@@ -3,6 +3,7 @@
 import dataclasses
 import datetime
 import enum
+import functools
 import math
 import time
 from typing import Any
@@ -113,7 +114,12 @@ def api_timestamp(moment: datetime.datetime | None) -> datetime.datetime:
     """Naive UTC in whole seconds, as Neutron shows a heartbeat."""
     if moment is None:
         return _EPOCH
-    return _EPOCH + datetime.timedelta(0, moment.timestamp() // 1)
+    return _whole_second(moment.timestamp() // 1)
+
+
+@functools.lru_cache(maxsize=256)  # agents answer a ping together, and can share the object
+def _whole_second(seconds: float) -> datetime.datetime:
+    return _EPOCH + datetime.timedelta(0, seconds)
 
 
 def keeps_up(counter: int, nb_cfg: int) -> bool:

@@ -35,6 +35,10 @@ class Queue:
         """Wait for a turn. Return the call that ends it, or None if `sleep` gave up."""
         raise NotImplementedError
 
+    def successor(self) -> "Queue":
+        """Return an empty queue of the same kind."""
+        raise NotImplementedError
+
     def close(self) -> None:
         """Make every thread in the library's code raise Closed."""
         self.closed = True
@@ -102,6 +106,9 @@ class _ReaderWriterLockQueue(Queue):
         super().__init__(prefers, sleep)
         self._lock: rwlock.RWLockable = kind(lock_factory=lambda: _Mutex(self))
 
+    def successor(self) -> Queue:
+        return _ReaderWriterLockQueue(type(self._lock), self.prefers, self._sleep)
+
     def enter(self, write: bool) -> Leave | None:
         side = self._lock.gen_wlock() if write else self._lock.gen_rlock()
         # Any timeout marks the waits that the library can roll back; `sleep` has the real one.
@@ -144,11 +151,21 @@ class _Condition:
 
 
 class _OsloQueue(Queue):
-    def __init__(self, sleep: Sleep) -> None:
-        from oslo_concurrency import lockutils  # slow to import, and only this backend needs it
-
+    def __init__(self, sleep: Sleep, model: Any = None) -> None:
         super().__init__("writers", sleep)
-        self._lock: Any = lockutils.ReaderWriterLock(condition_cls=lambda: _Condition(self))
+        new_condition = functools.partial(_Condition, self)
+        if model is None:
+            from oslo_concurrency import lockutils  # slow, and only this backend needs it
+
+            self._lock: Any = lockutils.ReaderWriterLock(condition_cls=new_condition)
+        else:
+            # oslo's constructor tries an import, and an interrupt there can wedge all imports.
+            self._lock = object.__new__(type(model))
+            base: Any = type(model).__base__
+            base.__init__(self._lock, new_condition, model._current_thread)
+
+    def successor(self) -> Queue:
+        return _OsloQueue(self._sleep, self._lock)
 
     def enter(self, write: bool) -> Leave | None:
         lock = self._lock

@@ -79,6 +79,7 @@ class WriteBlock(Block):
                 store.rollback(self._mark)
             elif len(store.transactions) == 1:
                 store.commit()
+            store.announce()
             store.transactions.remove(token)
         lock._release_write(seat, token)
 
@@ -126,10 +127,7 @@ class CacheTransaction(WriteBlock, LockedMapping[K, V], MutableMapping[K, V]):
 
     def popitem(self) -> tuple[K, V]:
         """Remove and return the newest item, as a dict does."""
-        key = next(reversed(self), MISSING)
-        if key is MISSING:
-            raise KeyError("popitem(): the cache is empty")
-        return key, self.pop(key)
+        return self._store.pop_newest()
 
     def update(self, other: Any = (), /, **more: V) -> None:
         items = as_dict(other) | more

@@ -1,5 +1,6 @@
 """Tells live objects that they now run in a child process."""
 
+import functools
 import itertools
 import os
 import weakref
@@ -11,17 +12,20 @@ class Survivor(Protocol):
 
 
 _serial = itertools.count()
-_survivors: weakref.WeakValueDictionary[int, Survivor] = weakref.WeakValueDictionary()
+_survivors: dict[int, weakref.ref[Survivor]] = {}
 
 
 def register(survivor: Survivor) -> None:
     """Objects are told in order of registration, so a lock mends before what it guards."""
-    _survivors[next(_serial)] = survivor
+    serial = next(_serial)
+    # A callback in C: one in Python would swallow a Ctrl-C that struck in it.
+    _survivors[serial] = weakref.ref(survivor, functools.partial(_survivors.pop, serial))
 
 
 def _tell_survivors() -> None:
-    for survivor in list(_survivors.values()):
-        survivor._after_fork()
+    for reference in _survivors.copy().values():
+        if (survivor := reference()) is not None:
+            survivor._after_fork()
 
 
 if hasattr(os, "register_at_fork"):

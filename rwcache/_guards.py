@@ -128,6 +128,7 @@ class Guard(Generic[T]):
         if block is not None and block._guard is self:
             block._close(self._lock, seat, True)
             _forget(seat, block)
+            block._statement = None
 
     if TYPE_CHECKING:
 

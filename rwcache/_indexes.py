@@ -9,6 +9,11 @@ V = TypeVar("V")
 # One entry for each index: its key or None, or for a MultiIndex a tuple of keys.
 Filing = tuple[Any, ...]
 
+# A few text keys go in a tuple, which is a third of a dict's size. Other keys do not: a search
+# of a tuple would call their `__eq__` on keys that a dict never compares.
+Bucket = tuple[str, ...] | dict[Any, None]
+_SMALL = 8
+
 
 @dataclasses.dataclass(frozen=True)
 class MultiIndex(Generic[V]):
@@ -38,7 +43,7 @@ class Indexes:
             if not callable(function):
                 raise TypeError(f"index {name!r} must be a function, not {function!r}")
         self.functions = dict(functions)
-        self._buckets: dict[str, dict[Hashable, dict[Any, None]]] = {n: {} for n in functions}
+        self._buckets: dict[str, dict[Hashable, Bucket]] = {n: {} for n in functions}
         self._calls = tuple(functions.values())
         self._shelves = [
             (self._buckets[name], isinstance(function, MultiIndex))
@@ -86,14 +91,31 @@ class Indexes:
             if was is now or was == now:
                 continue
             for index_key in was if multi else (was,):
-                bucket = buckets.get(index_key)
-                if bucket is not None:
-                    bucket.pop(key, None)
-                    if not bucket:
-                        del buckets[index_key]
+                _take_out(buckets, index_key, key)
             for index_key in now if multi else (now,):
                 if index_key is not None:
-                    buckets.setdefault(index_key, {})[key] = None
+                    _put_in(buckets, index_key, key)
+
+
+def _put_in(buckets: dict[Hashable, Bucket], index_key: Hashable, key: Any) -> None:
+    bucket = buckets.get(index_key, ())
+    if isinstance(bucket, dict):
+        bucket[key] = None
+    elif type(key) is not str or len(bucket) == _SMALL:
+        buckets[index_key] = dict.fromkeys((*bucket, key))
+    elif key not in bucket:
+        buckets[index_key] = (*bucket, key)
+
+
+def _take_out(buckets: dict[Hashable, Bucket], index_key: Hashable, key: Any) -> None:
+    bucket = buckets.get(index_key, ())
+    if isinstance(bucket, dict):
+        bucket.pop(key, None)
+    elif isinstance(key, str) and key in bucket:
+        at = bucket.index(key)
+        bucket = buckets[index_key] = bucket[:at] + bucket[at + 1 :]
+    if not bucket:
+        buckets.pop(index_key, None)
 
 
 def _unhashable(key: object) -> bool:

@@ -35,6 +35,7 @@ class Loads:
             with mine.running:
                 try:
                     leader = self._loads.setdefault(key, mine)
+                    stale = leader.over  # an interrupt can keep a load from retiring itself
                     if leader is mine:
                         mine.value = load()
                         return mine.value
@@ -45,11 +46,14 @@ class Loads:
                     mine.over = True
                     self._retire(key, mine)
             _wait_for(leader, key)
+            self._retire(key, leader)
+            if stale:
+                continue
             if leader.error is not None:
                 raise leader.error
             if leader.value is not MISSING:
                 return leader.value
-            self._retire(key, leader)  # its thread was interrupted: somebody else must load
+            # Its thread was interrupted, so somebody else must load.
 
     def _retire(self, key: Any, load: _Load) -> None:
         with load.running:

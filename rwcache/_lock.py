@@ -18,11 +18,12 @@ import time
 import weakref
 from typing import Any
 
-from rwcache import _fork
-from rwcache._backends import BACKENDS, Closed, Queue
+from rwcache import _fork, _green
+from rwcache._backends import BACKENDS, Closed, Sleep
 from rwcache._guards import Block, Guard, ReadGuard, check_timeout
 from rwcache._seat import Seat, current_task, new_seats
-from rwcache._waiting import LockStatistics, LockUser, Wait
+from rwcache._statistics import LockStatistics, LockUser, Meter
+from rwcache._waiting import Wait
 from rwcache.errors import LockTimeout, LockUpgradeError
 
 LOG = logging.getLogger("rwcache.lock")
@@ -52,24 +53,24 @@ class RWLock:
         self._backend = backend
         self._warn_after = warn_after
         self._get_ident = threading.get_ident
-        self._has_gil: bool = getattr(sys, "_is_gil_enabled", lambda: True)()
+        self._offers_gil = (
+            getattr(sys, "_is_gil_enabled", lambda: True)() and not _green.is_patched()
+        )
 
         self._table: set[weakref.ref[Seat]] = set()  # every seat that may be reading
         self._seats = new_seats(self._table)
-        self._gate: Any = threading.RLock()
+        self._gate = _green.new_rlock()
         self._owner: Seat | None = None  # has the gate; may still be waiting for readers
         # None during a write, and a new object after it: lets a cache read without locking.
         self._stamp: object = object()
-        self._queue = self._new_queue()
+        seats = self._seats
+        self._queue = BACKENDS[backend](lambda ticket: seats.seat.wait.sleep_in_queue(ticket))
         self._waiting_readers: dict[Seat, None] = {}
         self._waiting_writers: dict[Seat, None] = {}
 
         self._last_writer = 0
         self._written_at = self._offer_at = -math.inf
-        self._total_hold = self._longest_hold = 0.0  # changed only with the gate
-        self._meter = threading.RLock()  # guards the figures below
-        self._contended = self._timeouts = 0
-        self._total_wait = self._longest_wait = 0.0
+        self._meter = Meter()
 
         self._reader = ReadGuard(self, None)
         self._writer: Guard[None] = Guard(self, _WriteBlock, None)
@@ -89,18 +90,9 @@ class RWLock:
 
     def statistics(self) -> LockStatistics:
         """Return who holds and who waits, and how long that has taken. Never blocks."""
-        waiters = [LockUser(s.thread.name, "write") for s in self._waiting_writers.copy()]
-        waiters += [LockUser(s.thread.name, "read") for s in self._waiting_readers.copy()]
-        return LockStatistics(
-            holders=self._holders(),
-            waiters=tuple(waiters),
-            contended=self._contended,
-            timeouts=self._timeouts,
-            total_wait=self._total_wait,
-            longest_wait=self._longest_wait,
-            total_hold=self._total_hold,
-            longest_hold=self._longest_hold,
-        )
+        waiters = [LockUser(s.name, "write") for s in self._waiting_writers.copy()]
+        waiters += [LockUser(s.name, "read") for s in self._waiting_readers.copy()]
+        return self._meter.read(self._holders(), waiters)
 
     def __repr__(self) -> str:
         return f"<RWLock {self._backend}: {self._describe()}>"
@@ -131,7 +123,7 @@ class RWLock:
         quiet = (
             now - self._written_at > _QUIET_SPELL
             or self._last_writer == seat.ident
-            or not self._has_gil
+            or not self._offers_gil
         )
         if not quiet and now >= self._offer_at and timeout != 0:
             self._offer_at = now + _OFFER_INTERVAL
@@ -163,7 +155,7 @@ class RWLock:
 
     def _read_in_turn(self, seat: Seat, wait: Wait) -> bool:
         while not self._try_read(seat):
-            if not _pass_through(self._gate, wait):
+            if not _pass_through(self._gate, wait.sleep):
                 return False
             if self._waiting_writers and self._queue.prefers == "writers":
                 return False  # they came while we waited: let the backend decide again
@@ -204,7 +196,10 @@ class RWLock:
         if self._owner is seat:
             if self._stamp is None:
                 now = time.monotonic()
-                self._count_hold(now - self._written_at)
+                held, meter = now - self._written_at, self._meter
+                meter.total_write += held
+                if held > meter.longest_write:
+                    meter.longest_write = held
                 self._written_at = now
                 self._last_writer = seat.ident
                 self._stamp = object()
@@ -229,7 +224,7 @@ class RWLock:
 
     def _write_in_turn(self, seat: Seat, wait: Wait) -> bool:
         if self._queue.prefers == "readers":
-            return _pass_through(self._gate, wait) and self._try_write(seat)
+            return _pass_through(self._gate, wait.sleep) and self._try_write(seat)
         if not wait.sleep(self._gate):
             return False
         self._owner = seat
@@ -243,16 +238,10 @@ class RWLock:
         readers = self._seated()
         for reader in readers:
             reader.fast = False  # or it could take its hold again before we wake
-        start = time.monotonic()
         for reader in readers:
             try:
-                if not reader.hold.acquire(False):
-                    if wait is None:
-                        return False
-                    left = wait.sleep(reader.hold)
-                    self._count_hold(time.monotonic() - start)
-                    if not left:
-                        return False
+                if not (reader.hold.acquire(False) or (wait and wait.sleep_on_reader(reader.hold))):
+                    return False
                 reader.admitted = reader.fast = False
                 self._table.discard(reader.ref)
             finally:
@@ -275,12 +264,12 @@ class RWLock:
                     raise wait.interrupt
                 if write and self._queue.prefers == "readers":
                     for reader in self._seated():  # out of the queue, so as to stop no reader
-                        _pass_through(reader.hold, wait)
+                        _pass_through(reader.hold, wait.sleep_on_reader)
                 timed_out = wait.is_over()
         finally:
             waiters.pop(seat, None)
             seat.wait = wait.interrupt = None
-            self._count_wait(time.monotonic() - wait.start, timed_out)
+            self._meter.count_wait(time.monotonic() - wait.start, wait.on_readers, timed_out)
         if timed_out:
             mode = "write" if write else "read"
             raise LockTimeout(f"no {mode} lock within {timeout:g} s: {self._describe()}")
@@ -288,7 +277,7 @@ class RWLock:
     def _take_turn(self, seat: Seat, write: bool, wait: Wait) -> bool:
         queue = self._queue
         if queue.closed:
-            queue = self._queue = self._new_queue()
+            queue = self._queue = queue.successor()
         acquired = intact = False
         try:
             leave = queue.enter(write)
@@ -309,49 +298,20 @@ class RWLock:
                 queue.close()
         return acquired
 
-    def _new_queue(self) -> Queue:
-        seats = self._seats
-        return BACKENDS[self._backend](lambda ticket: seats.seat.wait.sleep_in_queue(ticket))
-
     # Looking on
-
-    def _count_hold(self, seconds: float) -> None:
-        self._total_hold += seconds
-        if seconds > self._longest_hold:
-            self._longest_hold = seconds
-
-    def _count_wait(self, seconds: float, timed_out: bool) -> None:
-        try:
-            self._meter.acquire()
-            self._contended += 1
-            self._timeouts += timed_out
-            self._total_wait += seconds
-            if seconds > self._longest_wait:
-                self._longest_wait = seconds
-        finally:
-            try:  # noqa: SIM105 - the release must be the first call
-                self._meter.release()
-            except RuntimeError:
-                pass
 
     def _seated(self) -> list[Seat]:
         return [seat for ref in self._table.copy() if (seat := ref()) is not None]
 
-    def _holders(self) -> tuple[LockUser, ...]:
+    def _holders(self) -> list[LockUser]:
         owner = self._owner
         if owner is not None and self._stamp is None:
-            return (LockUser(owner.thread.name, "write"),)
+            return [LockUser(owner.name, "write")]
         readers = (seat for seat in self._seated() if seat.is_reading())
-        return tuple(sorted(LockUser(seat.thread.name, "read") for seat in readers))
+        return sorted(LockUser(seat.name, "read") for seat in readers)
 
     def _describe(self) -> str:
-        now = self.statistics()
-        parts = [
-            f"{label} " + ", ".join(f"{user.thread!r} ({user.mode})" for user in users)
-            for label, users in (("held by", now.holders), ("wanted by", now.waiters))
-            if users
-        ]
-        return "; ".join(parts) or "free"
+        return self.statistics()._describe_users()
 
     def _warn(self, waited: float) -> None:
         LOG.warning("A writer has waited %.1f s for the lock: %s", waited, self._describe())
@@ -371,10 +331,10 @@ class RWLock:
             survivor.hold._at_fork_reinit()  # a writer may have been unseating it
         if self._owner is not survivor:
             self._owner = None
-            self._gate = threading.RLock()
+            self._gate = _green.new_rlock()
             self._stamp = object()
-        self._meter = threading.RLock()
-        self._queue = self._new_queue()
+        self._meter.mutex = _green.new_rlock()
+        self._queue = self._queue.successor()
         self._waiting_readers.clear()
         self._waiting_writers.clear()
 
@@ -389,10 +349,10 @@ class _WriteBlock(Block):
         lock._release_write(seat, self)
 
 
-def _pass_through(lock: Any, wait: Wait) -> bool:
+def _pass_through(lock: Any, sleep: Sleep) -> bool:
     """Wait until an RLock is free, without keeping it."""
     try:
-        return wait.sleep(lock)
+        return sleep(lock)
     finally:
         try:  # noqa: SIM105 - the release must be the first call
             lock.release()

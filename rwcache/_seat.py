@@ -7,6 +7,8 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
+from rwcache import _green
+
 if TYPE_CHECKING:
     from rwcache._guards import Block
     from rwcache._waiting import Wait
@@ -30,21 +32,21 @@ class Seat:
         "ident",
         "leave",
         "litter",
+        "name",
         "ref",
         "statement",
         "task",
-        "thread",
         "wait",
         "writes",
     )
 
     def __init__(self, table: set[weakref.ref[Seat]]) -> None:
-        self.hold: Any = threading.RLock()
+        self.hold = _green.new_rlock()
         self.leave = self.hold.__exit__
+        self.ident = threading.get_ident()
+        self.name = threading.current_thread().name  # the object would keep a greenlet alive
         self.ref = weakref.ref(self, table.discard)  # the seat goes when its thread does
         hash(self.ref)  # a dead reference can be hashed only if it was while alive
-        self.ident = threading.get_ident()
-        self.thread = threading.current_thread()
         self.admitted = False
         self.fast = False  # may read without a look at the lock; implies `admitted`
         self.busy = False  # in the lock's own code, which must not be re-entered

@@ -60,6 +60,7 @@ class Store:
         self.log: list[Undo] = []
         self.transactions: list[object] = []  # a token for each open one
         self.on_commit: Callable[[list[Undo]], None] | None = None
+        self._committed: list[Undo] | None = None
         self._lent = False  # an iterator has been made since the last change
         self._changing = False
         self._out_of_order = False
@@ -83,6 +84,12 @@ class Store:
         """Return the value that was there, or MISSING."""
         return self._change(key, MISSING, None)
 
+    def pop_newest(self) -> tuple[Any, Any]:
+        key = next(reversed(self.table), MISSING)
+        if key is MISSING:
+            raise KeyError("popitem(): the cache is empty")
+        return key, self._change(key, MISSING, None, newest=True)
+
     def replace(self, contents: Contents) -> None:
         self._refuse_if_changing()
         if self.table or contents.table:
@@ -90,12 +97,18 @@ class Store:
             self.table, self.cards, self.indexes = contents
 
     def commit(self) -> None:
-        if self.log:
-            if self.on_commit is not None:
-                self.on_commit(self.log)
-            self._discard(self.log)
+        if self.log:  # no call between here and the end, so no signal handler either
+            self._committed = self.log
             self.log = []
             self.generation += 1
+
+    def announce(self) -> None:
+        """Follows a commit, and is safe to call again after an interruption."""
+        if self._committed:
+            if self.on_commit is not None:
+                self.on_commit(self._committed)
+            self._discard(self._committed)
+            self._committed = None
 
     def rollback(self, mark: int) -> None:
         """Undo all but the first `mark` entries of the log."""
@@ -115,7 +128,7 @@ class Store:
         finally:
             self._changing = False
 
-    def _change(self, key: Any, value: Any, filing: Filing | None) -> Any:
+    def _change(self, key: Any, value: Any, filing: Filing | None, newest: bool = False) -> Any:
         self._refuse_if_changing()
         mark = len(self.log)
         try:
@@ -129,7 +142,7 @@ class Store:
                 card = (next(_places) if old_card is None else old_card[0], filing)
             if card or old_card:
                 self.log.append((key, old_value, old_card, value, card))
-                self._place(key, value, card, old_card)
+                self._place(key, value, card, old_card, newest)
             self._changing = False
         except BaseException:
             self._changing = False
@@ -147,14 +160,17 @@ class Store:
             self._out_of_order = True  # a deleted key comes back at the end of the table
         self._place(key, old_value, old_card, card)
 
-    def _place(self, key: Any, value: Any, card: Card | None, previous: Card | None) -> None:
+    def _place(
+        self, key: Any, value: Any, card: Card | None, previous: Card | None, newest: bool = False
+    ) -> None:
         if self._lent:
             # A dict iterator refers to its dict until it is finished or dropped.
             if _references(self) != _UNBORROWED:
                 self.table = self.table.copy()
             self._lent = False
         if card is None:
-            self.table.pop(key, None)
+            # pop() leaves a gap at the end, which the next search for the newest has to cross.
+            self.table.popitem() if newest else self.table.pop(key, None)
             self.cards.pop(key, None)
         else:
             self.table[key] = value
@@ -174,6 +190,6 @@ class Store:
 
     def _after_fork(self) -> None:
         if self.lock._owner is None and self.transactions:
-            self._changing = False
+            self._changing, self._committed = False, None
             self.transactions.clear()
             self.rollback(0)

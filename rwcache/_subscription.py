@@ -15,8 +15,9 @@ from typing import Self
 
 from rwcache import _fork
 from rwcache._agent import NEVER, Agent
+from rwcache._backlog import Backlog
 from rwcache._cache import RWCache
-from rwcache._store import Contents, Undo
+from rwcache._store import MISSING, Contents, Undo
 
 LOG = logging.getLogger("rwcache.subscription")
 
@@ -77,13 +78,18 @@ class Publisher:
         if not subscriptions:
             return
         table = self._store.table
-        changes: Changes = {}
+        existed: dict[str, bool] = {}
         for entry in log:
-            for key in (*entry.table, *table) if isinstance(entry, Contents) else entry[:1]:
-                changes[key] = table.get(key)
+            if isinstance(entry, Contents):
+                for key in (*entry.table, *table):
+                    existed.setdefault(key, key in entry.table)
+            else:
+                existed.setdefault(entry[0], entry[1] is not MISSING)
+        changes = {key: table.get(key) for key in existed}
+        new = {key for key, was in existed.items() if not was}
         now = time.time()
         for subscription in subscriptions:
-            subscription._offer(now, changes)
+            subscription._offer(self._store.generation, now, changes, new)
 
     def _after_fork(self) -> None:
         for subscription in self._subscriptions:
@@ -108,8 +114,9 @@ class Subscription:
         self._mutex = threading.RLock()  # unlike a Condition, safe from signal handlers
         self._wake = threading.Condition(self._mutex)
         self._commits: collections.deque[tuple[float, Changes]] = collections.deque()
-        self._backlog = 0
-        self._merged: Changes | None = None  # the last commit, once it stands for many
+        self._queued = 0  # changes in those commits
+        self._overflow: Backlog[Agent] | None = None  # all that came after the limit
+        self._generation: int | None = None
 
         # Only the delivering thread uses these: what the subscriber has been told so far.
         self._known = {} if initial else agents
@@ -119,7 +126,7 @@ class Subscription:
         self._list_expiries()
 
         if initial:
-            self._offer(now, dict(agents))
+            self._offer(-1, now, dict(agents), set())
         self._thread = threading.Thread(target=self._run, name="rwcache-subscriber", daemon=True)
         self._thread.start()
         members.add(self)
@@ -127,7 +134,8 @@ class Subscription:
     @property
     def backlog(self) -> int:
         """How many changes wait for delivery."""
-        return self._backlog
+        overflow = self._overflow
+        return self._queued + (len(overflow.changes) if overflow else 0)
 
     def close(self, timeout: float | None = 5.0) -> None:
         """Stop delivering, and wait up to `timeout` seconds for a callback that is running."""
@@ -146,33 +154,36 @@ class Subscription:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def _offer(self, moment: float, changes: Changes) -> None:
+    def _offer(self, generation: int, moment: float, changes: Changes, new: set[str]) -> None:
+        size = len(changes)
         with self._mutex:
-            if self._merged is None and self._commits and self._backlog >= BACKLOG_LIMIT:
-                self._merged = {}
-                self._commits.append((moment, self._merged))
-            if self._merged is None:
-                self._commits.append((moment, changes))
-                self._backlog += len(changes)
-            else:
-                self._backlog += sum(key not in self._merged for key in changes)
-                self._merged.update(changes)
-                self._commits[-1] = (moment, self._merged)
+            if generation != self._generation:  # an interrupted writer offers a commit again
+                if self._overflow is None and self._queued < BACKLOG_LIMIT:
+                    self._generation = generation
+                    self._queued += size
+                    self._commits.append((moment, changes))
+                else:
+                    self._overflow = self._overflow or Backlog()
+                    self._overflow.absorb(changes, new)
+                    self._generation = generation
             self._wake.notify()
 
+    def _take(self) -> tuple[float, Changes, bool]:
+        """Wait for a commit, or an expiry. Return its time, its changes, and if it is merged."""
+        with self._mutex:
+            if not (self._commits or self._overflow or self._closed):
+                due = self._expiries[0][0] - time.time() if self._expiries else None
+                self._wake.wait(None if due is None else min(due, _CLOCK_CHECK))
+            if self._commits:
+                moment, changes = self._commits.popleft()
+                self._queued -= len(changes)
+                return moment, changes, False
+            overflow, self._overflow = self._overflow, None
+            return time.time(), overflow.changes if overflow else {}, overflow is not None
+
     def _run(self) -> None:
-        while True:
-            with self._mutex:
-                if not self._commits and not self._closed:
-                    due = self._expiries[0][0] - time.time() if self._expiries else None
-                    self._wake.wait(None if due is None else min(due, _CLOCK_CHECK))
-                if self._closed:
-                    return
-                moment, changes = self._commits.popleft() if self._commits else (time.time(), {})
-                self._backlog -= len(changes)
-                merged = changes is self._merged
-                if merged:
-                    self._merged = None
+        while not self._closed:
+            moment, changes, merged = self._take()
             if merged:
                 LOG.warning("Subscriber %r fell behind: it gets merged events", self._callback)
             for event in self._events(moment, changes, merged):

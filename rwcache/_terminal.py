@@ -1,6 +1,9 @@
-"""Keeps other people's text from acting on a terminal."""
+"""What our commands share: text that cannot act on a terminal, and one-line errors."""
 
 import argparse
+import os
+import signal
+import sys
 from typing import NoReturn
 
 
@@ -9,6 +12,12 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def stop_printing() -> int:
+    """For when the reader has gone, as in `| head`. Return the exit status."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes at exit
+    return 128 + signal.SIGPIPE
 
 
 class Parser(argparse.ArgumentParser):

@@ -1,36 +1,10 @@
-"""One thread's wait for the lock, and the figures that waits and holds add up to."""
+"""One thread's wait for the lock."""
 
-import dataclasses
 import math
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
-
-
-class LockUser(NamedTuple):
-    """A thread that holds the lock or waits for it."""
-
-    thread: str
-    mode: Literal["read", "write"]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class LockStatistics:
-    """A lock's present users, and totals since it was made. Times are in seconds.
-
-    Every write hold is timed. A read hold counts only for as long as it kept a writer waiting,
-    because a look at the clock would slow the uncontended read.
-    """
-
-    holders: tuple[LockUser, ...]
-    waiters: tuple[LockUser, ...]
-    contended: int
-    timeouts: int
-    total_wait: float
-    longest_wait: float
-    total_hold: float
-    longest_hold: float
+from typing import Any
 
 
 class Wait:
@@ -41,6 +15,7 @@ class Wait:
     ) -> None:
         self.start = time.monotonic()
         self.interrupt: BaseException | None = None
+        self.on_readers = 0.0  # seconds
         self._deadline = math.inf if timeout is None else self.start + timeout
         self._warn_at = math.inf if warn_after is None else self.start + warn_after
         self._warn = warn
@@ -60,6 +35,12 @@ class Wait:
                 self._warn(now - self.start)
             if now >= self._deadline:
                 return False
+
+    def sleep_on_reader(self, hold: Any) -> bool:
+        start = time.monotonic()
+        acquired = self.sleep(hold)
+        self.on_readers += time.monotonic() - start
+        return acquired
 
     def sleep_in_queue(self, lock: Any) -> bool:
         """Pass an exception off as a timeout, which is all that the libraries can roll back."""

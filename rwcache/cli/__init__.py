@@ -3,12 +3,11 @@
 import contextlib
 import io
 import logging
-import os
 import signal
 import sys
 from collections.abc import Sequence
 
-from rwcache._terminal import printable
+from rwcache._terminal import printable, stop_printing
 from rwcache.cli import _arguments
 
 __all__ = ["main"]
@@ -38,9 +37,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 0 if arguments.command in ("watch", "sandbox") else 128 + signal.SIGINT
-    except BrokenPipeError:  # as in `rwcache agents | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + signal.SIGPIPE
+    except BrokenPipeError:
+        return stop_printing()
     except (OvnError, OSError, ValueError) as error:
         parser.error(str(error))
     return status

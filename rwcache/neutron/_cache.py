@@ -1,6 +1,7 @@
 """Neutron's AgentCache interface on top of the registry and the feed."""
 
 import os
+import time
 import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -32,6 +33,7 @@ class AgentCache:
         self._records = Records()
         self._connection: Any = None
         self._feed: Feed | None = None
+        self._load_deadline = 0.0
         self._stop_feed: weakref.finalize[Any, Any] | None = None
         self._last_yardstick: tuple[object, int, tuple[int, float]] = (None, 0, (0, 0.0))
 
@@ -57,10 +59,12 @@ class AgentCache:
     def update(self, agent_type: str, row: Any, clear_down: bool = False) -> NeutronAgent:
         kind = neutron_agent.NeutronAgent.types[agent_type]
         records = self._caught_up()
-        if records.fed:
-            known = records.get(kind.id_from_chassis_private(row))
-            if known is not None:
+        if self._feed is not None:
+            agent_id = kind.id_from_chassis_private(row)
+            if known := records.get(agent_id):
                 return self._dress(known)
+            if claims := self._feed.mirror.claims(agent_id):
+                return self._dress(records.restore(agent_id, claims[0]))
         python_agent = agent_type in PYTHON_AGENTS
         return self._dress(records.take_row(row, python_agent=python_agent, clear_down=clear_down))
 
@@ -96,6 +100,8 @@ class AgentCache:
             connection = connection_of(getattr(self.driver, "sb_ovn", None))
             if connection is not self._connection and connection and connection.is_running:
                 self._follow(connection)
+        if self._records.loading and self._feed is not None:
+            self._feed.wait_for_load(self._load_deadline - time.monotonic())
         return self._records
 
     def _caught_up(self) -> Records:
@@ -111,10 +117,10 @@ class AgentCache:
             if self._stop_feed is not None:
                 self._stop_feed()
             self._records.expect_feed()
+            self._load_deadline = time.monotonic() + 2 * _FEED_PATIENCE
             feed = self._feed = Feed(connection, self._records.apply, follow_nb_cfg=False)
             self._stop_feed = weakref.finalize(self, _stop, feed, os.getpid())
             self._connection = connection
-        feed.wait_for_backlog(_FEED_PATIENCE)
 
     def _yardstick(self) -> tuple[int, float]:
         """Return the Northbound nb_cfg and agent_down_time. Reading them is slow."""

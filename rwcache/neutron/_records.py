@@ -25,7 +25,7 @@ class Records:
     def __init__(self) -> None:
         self.registry = AgentRegistry()
         self.fed = False  # once a feed has taken over, Neutron's events write nothing
-        self._first_batch = False
+        self.loading = False  # the feed's first batch is still to come
 
     @property
     def down_after(self) -> float:
@@ -35,7 +35,7 @@ class Records:
         return cast(Record | None, self.registry.get(agent_id))
 
     def expect_feed(self) -> None:
-        self.fed = self._first_batch = True
+        self.fed = self.loading = True
 
     def apply(self, changes: Changes, _nb_cfg: int | None) -> None:
         down_after = self.down_after
@@ -44,11 +44,18 @@ class Records:
             for key, node in changes.items()
         }
         with self.registry.write() as txn:
-            if self._first_batch:  # it is the whole database: whatever else we list has gone
+            if self.loading:  # it is the whole database: whatever else we list has gone
                 records = dict.fromkeys(agent.id for agent in txn) | records
             for key, record in records.items():
                 _store(txn, key, record)
-        self._first_batch = False
+        self.loading = False
+
+    def restore(self, agent_id: str, node: Node) -> Record:
+        """List an agent again that was deleted although its rows are there."""
+        with self.registry.write() as txn:
+            if agent_id not in txn:
+                txn.put(_record(node, node.member(agent_id), self.down_after, down=False))
+            return cast(Record, txn[agent_id])
 
     def take_row(self, row: Any, *, python_agent: bool, clear_down: bool) -> Record:
         """Record one agent of a row that an event has brought. Raise KeyError if it has none."""
@@ -75,8 +82,8 @@ class Records:
         with self.registry.write() as txn:
             if txn.get(record.id) is record:
                 txn.put(changed)
-                helper = record.node.helper
-                if down and helper and helper is not record.member:
+                helper = self.get(record.node.helper.id) if record.node.helper else None
+                if down and helper and helper.node.private_row.uuid == record.node.private_row.uuid:
                     _store(txn, helper.id, None)
         return changed
 

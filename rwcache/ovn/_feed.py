@@ -12,8 +12,10 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
+from rwcache._backlog import Backlog
 from rwcache.ovn import _transport
 from rwcache.ovn._mirror import Changes, Mirror
+from rwcache.ovn._rows import Node
 from rwcache.ovn._tap import Tap
 
 LOG = logging.getLogger("rwcache.ovn")
@@ -39,25 +41,14 @@ class Status:
     problem: str
 
 
-@dataclasses.dataclass
-class _Batch:
-    """Updates merged by agent id, so that a backlog never outgrows the database."""
+class _Batch(Backlog[Node]):
+    """One or more whole updates."""
 
-    since: float = dataclasses.field(default_factory=time.monotonic)
-    changes: Changes = dataclasses.field(default_factory=dict)
-    unseen: set[str] = dataclasses.field(default_factory=set)  # ids the registry never had
-    nb_cfg: int | None = None
-    serial: int = 0
-
-    def absorb(self, changes: Changes, new: set[str]) -> None:
-        for key, node in changes.items():
-            if key in new and key not in self.changes:
-                self.unseen.add(key)
-            if node is None and key in self.unseen:
-                self.unseen.remove(key)
-                self.changes.pop(key, None)
-            else:
-                self.changes[key] = node
+    def __init__(self) -> None:
+        super().__init__()
+        self.since = time.monotonic()
+        self.nb_cfg: int | None = None
+        self.serial = 0
 
 
 class Feed:

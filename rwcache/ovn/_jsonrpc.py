@@ -9,7 +9,7 @@ from typing import Any, Self
 from rwcache.ovn._remotes import Remote
 
 READ_SIZE = 1 << 16
-_START = re.compile(r"\S|$")
+_START = re.compile(r"\S|\Z")
 _LONGEST_TOKEN = len(r"\ud83d\ude00")  # how far from its end a cut text can fail
 
 

@@ -10,11 +10,13 @@ from ovs.db import idl
 from ovsdbapp import exceptions
 from ovsdbapp.backend.ovs_idl import connection, idlutils, transaction
 
+from rwcache import _green
 from rwcache.ovn import _schema, _transport
 from rwcache.ovn._remotes import Remote
 from rwcache.ovn.errors import OperationError, UnreachableError
 
 _BACKOFF_MS = (1000, 2000)
+_DRAIN_PAUSE = 0.001
 _FROM_SCRATCH = str(uuid.UUID(int=0))
 
 
@@ -28,10 +30,10 @@ class _Idl(connection.OvsdbIdl):
         self._session.__class__ = _transport.Session
         self._session.reconnect.set_backoff(*_BACKOFF_MS)
         self.closing = self.committing = False
+        self.callers: set[object] = set()  # transactions that somebody waits for
         self.deadline: float | None = None  # of the first load; ovsdbapp can overrun it twofold
         self.alarm = os.pipe()  # once written to, it ends every poll
         self._cluster: object = None
-        self._green = time.sleep.__module__ != "time"
 
     def start_with(self, remote: Remote) -> None:
         """Try first the remote that is known to answer."""
@@ -42,7 +44,7 @@ class _Idl(connection.OvsdbIdl):
 
     def cooperative_yield(self) -> None:
         # Between real threads, this sleep for each row only hands the GIL away.
-        if self._green:
+        if _green.is_patched():
             time.sleep(0)
 
     def wait(self, waiter: Any) -> None:
@@ -117,14 +119,28 @@ class Link:
         if thread is not None and thread.is_alive():
             thread.join()
         replica.close()
-        while (abandoned := self.connection.txns.get_nowait()) is not None:
-            abandoned.give_up()
+        while replica.callers:  # the queue holds one transaction; the others wait to get in
+            if (abandoned := self.connection.txns.get_nowait()) is not None:
+                abandoned.give_up()
+            time.sleep(_DRAIN_PAUSE)
         self.connection.txns.close()
         for descriptor in replica.alarm:
             os.close(descriptor)
 
 
 class _Transaction(transaction.Transaction):
+    def commit(self) -> Any:
+        replica = self.api.idl
+        if not isinstance(replica, _Idl):
+            return super().commit()
+        try:
+            replica.callers.add(self)
+            if replica.closing:
+                raise OperationError("the site was closed")
+            return super().commit()
+        finally:
+            replica.callers.discard(self)
+
     def do_commit(self) -> Any:
         self.api.idl.committing = True
         try:
@@ -163,6 +179,6 @@ def execute(link: Any, command: Any, timeout: float) -> Any:
         txn.commit()
     except exceptions.TimeoutException:
         raise OperationError(f"{remote} did not answer within {timeout:g} s") from None
-    except (RuntimeError, ValueError) as error:  # ValueError: the queue's pipe is closed
+    except RuntimeError as error:
         raise OperationError(f"{remote}: {error}") from error
     return command.result

@@ -3,7 +3,7 @@
 import ipaddress
 import itertools
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypedDict, Unpack
 
 from rwcache._agent import AgentType
@@ -11,8 +11,6 @@ from rwcache.ovn import _rows
 
 Operation = dict[str, Any]
 Select = Callable[[str], list[dict[str, Any]]]
-
-_serial = itertools.count()
 
 
 class Settings(TypedDict, total=False):
@@ -27,9 +25,9 @@ class Settings(TypedDict, total=False):
     external_ids: Mapping[str, str | None]
 
 
-def next_address() -> str:
-    """Only a label that the schema wants unique: no packet is ever sent to it."""
-    return str(ipaddress.ip_address("127.1.0.1") + next(_serial) % 16_000_000)
+def addresses(first: str) -> Iterator[str]:
+    """Only labels that the schema wants unique: no packet is ever sent to them."""
+    return map(str, map(ipaddress.ip_address(first).__add__, itertools.count()))
 
 
 def ovsdb_map(items: Mapping[str, str | None]) -> list[Any]:
@@ -48,7 +46,8 @@ def cms_options(gateway: bool, zones: Iterable[str]) -> str:
 class ChassisChanges:
     """What `Sandbox.transaction()` gives: changes that commit together, when its block ends."""
 
-    def __init__(self, select: Select, nb_cfg: int) -> None:
+    def __init__(self, select: Select, nb_cfg: int, free_addresses: Iterator[str]) -> None:
+        self._addresses = free_addresses
         self.operations: list[Operation] = []
         self._select = select
         self._nb_cfg = nb_cfg
@@ -65,10 +64,10 @@ class ChassisChanges:
             _rows.CMS_OPTIONS: options,
             _rows.BRIDGE_MAPPINGS: settings.get("bridge_mappings", ""),
         }
-        number = next(_serial)
+        number = len(self.operations)
         encap, chassis = f"encap{number}", f"chassis{number}"
         rows = {
-            "Encap": {"type": "geneve", "ip": next_address(), "chassis_name": name},
+            "Encap": {"type": "geneve", "ip": next(self._addresses), "chassis_name": name},
             "Chassis": {
                 "name": name,
                 "hostname": settings.get("host", name),

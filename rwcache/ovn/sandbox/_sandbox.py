@@ -30,6 +30,7 @@ class Sandbox:
     def __init__(self, *, northd: bool = False, cluster: bool = False) -> None:
         self._members = ("sb1", "sb2", "sb3") if cluster else ("sb",)
         self._serial = itertools.count(1)
+        self._addresses = _chassis.addresses("127.1.0.1")
         self._yard = Yard()
         self._finalizer = weakref.finalize(self, self._yard.close)
         try:
@@ -86,6 +87,7 @@ class Sandbox:
         changes = ChassisChanges(
             lambda table: self.transact(_select(table, _COLUMNS[table]))[0]["rows"],
             next((row["nb_cfg"] for row in result["rows"]), 0),
+            self._addresses,
         )
         yield changes
         self.transact(*changes.operations)
@@ -144,7 +146,7 @@ class Sandbox:
             "hostname": host or name,
             "ovn-remote": self.sb,
             "ovn-encap-type": "geneve",
-            "ovn-encap-ip": _chassis.next_address(),
+            "ovn-encap-ip": next(self._addresses),
             "ovn-bridge-datapath-type": "dummy",
             _rows.CMS_OPTIONS: _chassis.cms_options(gateway, zones),
         }

@@ -1,0 +1,36 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support import BACKENDS, Threads
+
+os.environ.setdefault("RWCACHE_OVN_ROOT", str(Path(__file__).parent.parent / ".ovn"))
+
+
+def pytest_addoption(parser):
+    parser.addoption("--stress-seconds", type=float, default=3.0)
+    parser.addoption("--chaos-faults", type=int, default=8)
+    parser.addoption("--schedules", type=int, default=600, help="for each backend")
+    parser.addoption("--seed", type=int, default=0, help="the first schedule, or the chaos run")
+
+
+@pytest.fixture(params=BACKENDS)
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def threads():
+    """Starts threads, and fails the test if one of them fails or never ends."""
+    pool = Threads()
+    yield pool
+    pool.finish()
+
+
+@pytest.fixture
+def lab():
+    from rwcache.ovn.sandbox import Sandbox
+
+    with Sandbox() as sandbox:
+        yield sandbox

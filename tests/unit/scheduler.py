@@ -1,0 +1,192 @@
+"""Runs threads one at a time, in an order that a seed decides.
+
+The lock's code and the libraries' run unchanged. Underneath them, `threading.Lock`, `RLock` and
+the clock are simulated, and a trace function can switch threads before any line.
+"""
+
+import contextlib
+import random
+import sys
+import threading
+import types
+from unittest import mock
+
+from rwcache import _backends, _green, _lock, _seat, _waiting
+from tests.support import PATIENCE, Interrupt
+
+TRACED = ("rwcache._", "readerwriterlock.", "fasteners.")
+MOST_STEPS = 200_000
+
+
+class Stuck(AssertionError):
+    pass
+
+
+class Abort(BaseException):
+    """Unwinds the threads of a schedule that has failed."""
+
+
+class Actor:
+    def __init__(self, number):
+        self.number = number
+        self.baton = threading.Semaphore(0)
+        self.done = False
+        self.blocked_on = None
+        self.deadline = None
+        self.verdict = None  # how its wait ended, if not by getting the lock
+
+
+class Scheduler:
+    def __init__(self, seed):
+        self.chance = random.Random(seed)
+        self.now = 0.0
+        self.history = []
+        self.failure = None
+        self._switch_rate = self.chance.choice((0.01, 0.04, 0.15))
+        # A schedule interrupts waits, or one call anywhere, or nothing.
+        kind = self.chance.randrange(3)
+        self._interrupts_waits = kind == 0
+        self._calls_until_interrupt = self.chance.randrange(1, 300) if kind == 1 else 0
+        self._actors = []
+        self._current = None
+        self._steps = 0
+
+    @contextlib.contextmanager
+    def installed(self):
+        threads = types.SimpleNamespace(**vars(threading))
+        threads.Lock = lambda: Lock(self, reentrant=False)
+        threads.RLock = lambda: Lock(self, reentrant=True)
+        clock = types.SimpleNamespace(monotonic=lambda: self.now, sleep=lambda _: self.switch())
+        with contextlib.ExitStack() as stack:
+            for module in (_backends, _green, _lock, _seat, _waiting):
+                stack.enter_context(mock.patch.object(module, "threading", threads))
+            for module in (_lock, _waiting):
+                stack.enter_context(mock.patch.object(module, "time", clock))
+            # Sets of seats must not be ordered by address, or a seed would not replay.
+            order = lambda seat: ord(seat.name[0])  # noqa: E731
+            stack.enter_context(mock.patch.object(_seat.Seat, "__hash__", order))
+            yield
+
+    def run(self, programs):
+        self._actors = [Actor(number) for number in range(len(programs))]
+        threads = [
+            threading.Thread(target=self._act, args=pair, name=str(pair[0].number), daemon=True)
+            for pair in zip(self._actors, programs, strict=True)
+        ]
+        for thread in threads:
+            thread.start()
+        self._hand_over()
+        for thread in threads:
+            thread.join(PATIENCE)
+            assert not thread.is_alive()
+        self._current = None
+        if self.failure:
+            raise self.failure
+
+    def _act(self, actor, program):
+        actor.baton.acquire()
+        try:
+            for step in program:
+                sys.settrace(self._on_call)  # again: an exception from it switches it off
+                with contextlib.suppress(Interrupt):
+                    step()
+        except BaseException as error:
+            self.failure = self.failure or error
+        sys.settrace(None)
+        actor.done = True
+        self._hand_over()
+
+    def _on_call(self, frame, event, arg):
+        if frame.f_globals["__name__"].startswith(TRACED):
+            self.maybe_interrupt()
+            return self._on_line
+        return None
+
+    def _on_line(self, frame, event, arg):
+        if event == "line" and not self.failure:
+            self._steps += 1
+            if self._steps > MOST_STEPS:
+                self.failure = Stuck("a thread spins")
+                raise Abort
+            if self.chance.random() < self._switch_rate:
+                self.switch()
+        return self._on_line
+
+    def maybe_interrupt(self):
+        """At the places where CPython runs signal handlers: a call, and a C call's return."""
+        self._calls_until_interrupt -= 1
+        if self._calls_until_interrupt == 0 and self._current:
+            raise Interrupt
+
+    def switch(self):
+        actor = self._current
+        self._hand_over()
+        actor.baton.acquire()
+
+    def _hand_over(self):
+        waiting = [actor for actor in self._actors if not actor.done]
+        if not waiting:
+            return
+        ready = [a for a in waiting if a.verdict or not (a.blocked_on and a.blocked_on.depth)]
+        blocked = [actor for actor in waiting if actor not in ready]
+        timed = [actor for actor in blocked if actor.deadline is not None]
+        if timed and (not ready or self.chance.random() < 0.1):
+            actor = min(timed, key=lambda actor: actor.deadline)
+            self.now, actor.verdict = max(self.now, actor.deadline), "timeout"
+            ready.append(actor)
+        elif ready and blocked and self._interrupts_waits and self.chance.random() < 0.04:
+            self.chance.choice(blocked).verdict = "interrupt"
+        if not ready:
+            self.failure = self.failure or Stuck("every thread waits: a wake-up was lost")
+        self._current = self.chance.choice(ready or waiting)
+        self.history.append(self._current.number)
+        self._current.baton.release()
+
+    def block(self, lock, timeout):
+        actor = self._current
+        actor.blocked_on, actor.deadline = lock, None if timeout < 0 else self.now + timeout
+        try:
+            while lock.depth and not actor.verdict:
+                if self.failure:
+                    raise Abort
+                self.switch()
+            if actor.verdict == "interrupt":
+                raise Interrupt
+            return not actor.verdict
+        finally:
+            actor.blocked_on = actor.verdict = None
+
+
+class Lock:
+    def __init__(self, scheduler, reentrant):
+        self._scheduler, self._reentrant = scheduler, reentrant
+        self._owner = None
+        self.depth = 0
+
+    def acquire(self, blocking=True, timeout=-1):
+        free = not self.depth or self._is_owned()
+        if not free and blocking and timeout != 0:
+            free = self._scheduler.block(self, timeout)
+        if free:
+            self._owner = threading.get_ident()
+            self.depth += 1
+        self._scheduler.maybe_interrupt()
+        return free
+
+    def release(self):
+        self.__exit__()
+        self._scheduler.maybe_interrupt()
+
+    def __exit__(self, *exc_info):
+        if not self.depth or (self._reentrant and not self._is_owned()):
+            raise RuntimeError("release of a lock that is not held")
+        self.depth -= 1
+
+    def _is_owned(self):
+        return self._reentrant and self.depth > 0 and self._owner == threading.get_ident()
+
+    def _at_fork_reinit(self):
+        """A finished schedule's lock may still be about, as garbage, when another test forks."""
+
+    def __repr__(self):
+        return "<locked>" if self.depth else "<unlocked>"

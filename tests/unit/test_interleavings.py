@@ -1,0 +1,79 @@
+"""Exclusion and progress under seeded schedules. Replay one with --seed N --schedules 1."""
+
+import collections
+import contextlib
+
+import pytest
+
+from rwcache import LockTimeout, RWLock
+from tests.support import GREEN, enter
+from tests.unit.scheduler import Scheduler
+
+pytestmark = pytest.mark.skipif(GREEN, reason="the scheduler traces real threads")
+
+NESTINGS = ["r", "r", "r", "w", "w", "w", "rr", "wr", "ww", "wrw"]
+TIMEOUTS = [None, None, None, 0, 1, 1]
+
+
+def play(backend, seed):
+    scheduler = Scheduler(seed)
+    chance, inside, outcomes = scheduler.chance, {}, collections.Counter()
+
+    def hold(lock, actor, modes, timeout):
+        with lock.read(timeout) if modes[0] == "r" else lock.write(timeout):
+            outermost = actor not in inside
+            try:
+                inside.setdefault(actor, modes[0])
+                assert len(inside) == 1 or "w" not in inside.values(), f"no exclusion: {inside}"
+                scheduler.switch()
+                if modes[1:]:
+                    hold(lock, actor, modes[1:], timeout)
+            finally:
+                if outermost:
+                    del inside[actor]
+
+    def step(lock, actor):
+        modes, timeout = chance.choice(NESTINGS), chance.choice(TIMEOUTS)
+
+        def run():
+            outcomes["begun"] += 1
+            with (
+                contextlib.suppress(LockTimeout)
+                if timeout is not None
+                else contextlib.nullcontext()
+            ):
+                hold(lock, actor, modes, timeout)
+                outcomes["held"] += 1
+            outcomes["ended"] += 1
+
+        return run
+
+    with scheduler.installed():
+        lock = RWLock(backend, warn_after=None)
+        actors = range(chance.choice((2, 3, 4, 4)))
+        scheduler.run([[step(lock, actor) for _ in range(3)] for actor in actors])
+        now = lock.statistics()
+        assert (now.holders, now.waiters) == ((), ())
+        scheduler._calls_until_interrupt = 0
+        assert enter(lock.write(timeout=0))
+    return scheduler.history, outcomes
+
+
+@pytest.mark.timeout(3600)
+def test_schedules(backend, pytestconfig):
+    first, count = pytestconfig.getoption("seed"), pytestconfig.getoption("schedules")
+    total = collections.Counter()
+    for seed in range(first, first + count):
+        try:
+            total += play(backend, seed)[1]
+        except BaseException as error:
+            error.add_note(f"replay with: -k 'schedules and {backend}' --seed {seed} --schedules 1")
+            raise
+    if count >= 100:  # the schedules do reach successes, timeouts and interrupts
+        assert total["begun"] > total["ended"] > total["held"] > 0
+
+
+def test_a_seed_replays_its_schedule(backend):
+    histories = [[play(backend, seed)[0] for seed in range(10)] for _ in range(2)]
+    assert histories[0] == histories[1]
+    assert len(set(map(tuple, histories[0]))) == 10

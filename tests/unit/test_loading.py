@@ -1,0 +1,126 @@
+"""get_or_load."""
+
+import threading
+
+import pytest
+
+from rwcache import LockUpgradeError, RWCache, _loads
+from tests.support import PATIENCE, Interrupt, enter, in_child, until
+
+
+class SlowLoader:
+    def __init__(self, outcome):
+        self.calls, self.outcome = 0, outcome
+        self.started, self.finish = threading.Event(), threading.Event()
+
+    def __call__(self, key):
+        self.calls += 1
+        self.started.set()
+        assert self.finish.wait(PATIENCE)
+        if isinstance(self.outcome, BaseException):
+            raise self.outcome
+        return self.outcome
+
+
+def attempt(cache, key, loader):
+    try:
+        return cache.get_or_load(key, loader)
+    except BaseException as error:
+        return error
+
+
+def start_load(threads, cache, outcome):
+    loader = SlowLoader(outcome)
+    first = threads.start(attempt, cache, "k", loader)
+    assert loader.started.wait(PATIENCE)
+    return loader, first
+
+
+@pytest.mark.parametrize("outcome", ["value", None, ValueError("no")])
+def test_threads_that_miss_together_share_one_load(threads, outcome):
+    cache = RWCache()
+    loader, first = start_load(threads, cache, outcome)
+    others = [threads.start(attempt, cache, "k", loader) for _ in range(4)]
+    until(lambda: len(_loads._awaited) == 4)
+    assert enter(cache.write(timeout=0))
+    assert cache.get_or_load("other", str.upper) == "OTHER"
+    loader.finish.set()
+    assert [each.result(PATIENCE) for each in (first, *others)] == [outcome] * 5
+    assert loader.calls == 1
+    assert ("k" in cache) != isinstance(outcome, Exception)
+
+
+def test_a_failure_is_not_remembered():
+    cache = RWCache()
+    with pytest.raises(ValueError):
+        cache.get_or_load("k", int)
+    assert (cache.generation, cache.get_or_load("k", str)) == (0, "k")
+
+
+def test_an_interrupted_load_passes_to_a_waiter(threads):
+    cache = RWCache()
+    loader, _ = start_load(threads, cache, Interrupt())
+    second = threads.start(cache.get_or_load, "k", str.upper)
+    until(lambda: _loads._awaited)
+    loader.finish.set()
+    assert second.result(PATIENCE) == "K"
+
+
+def test_a_write_during_the_load_wins(threads):
+    cache = RWCache()
+    loader, first = start_load(threads, cache, "stale")
+    cache["k"] = "fresh"
+    loader.finish.set()
+    assert first.result(PATIENCE) == cache["k"] == "fresh"
+
+
+def test_a_holder_of_the_lock_never_waits_for_a_load(threads):
+    cache = RWCache()
+    loader, _ = start_load(threads, cache, "theirs")
+    with cache.read(), pytest.raises(LockUpgradeError):
+        cache.get_or_load("k", str)
+    with cache.write():
+        assert cache.get_or_load("k", str) == "k"
+    loader.finish.set()
+
+
+def test_a_loader_that_needs_itself_is_an_error():
+    cache = RWCache()
+    with pytest.raises(RuntimeError, match="loading 'k' needs"):
+        cache.get_or_load("k", lambda key: cache.get_or_load(key, str))
+    assert cache.get_or_load("k", str) == "k"
+
+
+def test_loaders_that_need_each_other_are_an_error(threads):
+    left, right, both = RWCache(), RWCache(), threading.Barrier(2)
+
+    def needing(other):
+        return lambda key: both.wait(PATIENCE) and None or other.get_or_load(key, str)  # noqa: RUF021
+
+    results = [
+        threads.start(attempt, a, "k", needing(b)) for a, b in ((left, right), (right, left))
+    ]
+    assert all(isinstance(result.result(PATIENCE), RuntimeError) for result in results)
+
+
+def test_a_child_does_not_wait_for_its_parents_load(threads):
+    cache = RWCache()
+    loader, _ = start_load(threads, cache, "parent's")
+
+    def child():
+        assert cache.get_or_load("k", str) == "k"
+
+    in_child(child)
+    loader.finish.set()
+
+
+def test_an_interrupt_after_a_load_does_not_pin_its_value(monkeypatch):
+    def strike(*_):
+        raise Interrupt
+
+    cache = RWCache()
+    with monkeypatch.context() as patch, pytest.raises(Interrupt):
+        patch.setattr(_loads.Loads, "_retire", strike)
+        cache.get_or_load("k", str)
+    del cache["k"]
+    assert cache.get_or_load("k", str.upper) == cache["k"] == "K"
