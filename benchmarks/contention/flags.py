@@ -1,0 +1,122 @@
+"""The benchmark's command line."""
+
+import argparse
+import dataclasses
+import importlib.util
+import os
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from benchmarks.contention import strategies
+from benchmarks.contention.campaign import SWEEPS
+from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, Cell
+from benchmarks.contention.workloads import WORKLOADS
+from rwcache._terminal import Parser
+
+_QUICK = {"agents": 1000, "duration": 0.12, "rate": 250.0, "repeats": 1}
+_FIELDS = [
+    field.name for field in dataclasses.fields(Cell) if field.name not in ("workload", "strategy")
+]
+
+
+def within(kind: Callable[[str], float], most: float) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        try:
+            if 0 < kind(text) <= most:
+                return kind(text)
+        except ValueError:
+            pass
+        what = "a whole number" if kind is int else "a number"
+        raise argparse.ArgumentTypeError(
+            f"expected {what} above 0 and up to {most:,}, not {text!r}"
+        )
+
+    return convert
+
+
+def _names(known: Sequence[str]) -> Callable[[str], list[str]]:
+    def convert(text: str) -> list[str]:
+        names = [name.strip() for name in text.split(",") if name.strip()]
+        for name in names or [text]:
+            if name not in (*known, "all"):
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}, all")
+        return (
+            [name for name in known if strategies.is_installed(name)] if "all" in names else names
+        )
+
+    return convert
+
+
+def _output(text: str) -> Path:
+    """Checked now, so that a long run is not lost at its end."""
+    path = Path(text)
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise argparse.ArgumentTypeError(f"cannot write {text!r}")
+    return path
+
+
+def parser() -> Parser:
+    flags = Parser(prog="python -m benchmarks.contention", description="Lock or copy?")
+    add, usual = flags.add_argument, Cell()
+    add("--quick", action="store_true", help="six strategies, briefly, on 1,000 agents")
+    add("--source", choices=("memory", "ovsdb"), help="where events come from (default: memory)")
+    add("--agents", type=within(int, MOST_AGENTS), help=f"default: {usual.agents:,}")
+    add("--readers", type=within(int, MOST_THREADS), help=f"default: {usual.readers}")
+    add("--writers", type=within(int, MOST_THREADS), help=f"default: {usual.writers}")
+    add("--rate", type=within(float, 1_000_000), help=f"events/s (default: {usual.rate:g})")
+    add("--duration", type=within(float, 3600), help=f"seconds a run (default: {usual.duration})")
+    add("--repeats", type=within(int, 1000), help="runs of each case (default: 3)")
+    add("--seed", type=int, help=f"default: {usual.seed}")
+    add("--switch-interval", type=within(float, 1), help="of the GIL, in seconds")
+    for flag, known in (
+        ("workload", WORKLOADS),
+        ("strategy", strategies.STRATEGIES),
+        ("sweep", SWEEPS),
+    ):
+        text = f"a comma list of: {', '.join(known)}, all"
+        add(f"--{flag}", type=_names(list(known)), action="extend", metavar="NAMES", help=text)
+    add("--python", action="append", default=[], help="also run under this interpreter")
+    add("--json", type=_output, metavar="FILE", help="write the results, with raw samples")
+    add("--report", type=_output, metavar="FILE.html", help="write a page with plots")
+    add("--plot", type=_output, metavar="FILE.png", help="write the main plot alone")
+    add("--compare", type=Path, metavar="OLD.json", help="show the change since an earlier run")
+    add("--load", type=Path, metavar="FILE.json", help="show these results; measure nothing")
+    return flags
+
+
+def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
+    """Adds `base`, the settings that all cases share, and `grid`, the cases."""
+    given = flags.parse_args(argv)
+    values = (_QUICK if given.quick else {"repeats": 3}) | {
+        name: value for name, value in vars(given).items() if value is not None
+    }
+    given.repeats = values["repeats"]
+    base = given.base = Cell(**{name: values[name] for name in _FIELDS if name in values})  # type: ignore[arg-type]
+    names = given.strategy or (strategies.QUICK if given.quick else strategies.default())
+    given.grid = [
+        dataclasses.replace(base, workload=workload, strategy=name)
+        for workload in dict.fromkeys(given.workload or WORKLOADS)
+        for name in dict.fromkeys(names)
+    ]
+    for name in names:
+        if not strategies.is_installed(name):
+            flags.error(f"the strategy {name} needs the package of that name")
+    if base.rate * base.duration > MOST_EVENTS:
+        flags.error(f"--rate times --duration may be {MOST_EVENTS:,} events at most")
+    if base.source == "ovsdb" and base.writers > 1:
+        flags.error("--source ovsdb has one writer, the feed's: leave out --writers")
+    if (given.report or given.plot) and not importlib.util.find_spec("matplotlib"):
+        flags.error("plots need matplotlib, which comes with rwcache's extra [bench]")
+    for python in given.python:
+        if not shutil.which(python):
+            flags.error(f"cannot run {python!r}")
+    return given
+
+
+def for_another_python(given: argparse.Namespace) -> list[str]:
+    """The same cases, but no sweeps, and only what that interpreter has installed."""
+    words = [f"--{name.replace('_', '-')}={getattr(given.base, name)}" for name in _FIELDS]
+    words += [f"--repeats={given.repeats}", *(["--quick"] if given.quick else [])]
+    lists = {"workload": given.workload, "strategy": given.strategy}
+    return words + [f"--{flag}={','.join(names)}" for flag, names in lists.items() if names]

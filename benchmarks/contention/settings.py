@@ -1,0 +1,33 @@
+"""What one measurement is made of."""
+
+import dataclasses
+import sys
+
+MOST_AGENTS = 1_000_000
+MOST_THREADS = 256
+MOST_EVENTS = 2_000_000
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Cell:
+    """One strategy under one workload. Times are in seconds, and `rate` in events per second."""
+
+    workload: str = "scan"
+    strategy: str = "rwcache"
+    source: str = "memory"
+    agents: int = 10_000
+    readers: int = 4
+    writers: int = 1
+    rate: float = 1000.0
+    duration: float = 0.35
+    seed: int = 1
+    switch_interval: float = dataclasses.field(default_factory=sys.getswitchinterval)
+
+    @property
+    def warm_up(self) -> float:
+        return min(self.duration / 5, 0.25)
+
+    @property
+    def chassis(self) -> int:
+        """Each chassis has two agents."""
+        return max(self.agents // 2, 1)

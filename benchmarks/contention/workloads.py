@@ -1,0 +1,71 @@
+"""What the readers do. A read returns whether what it saw was whole."""
+
+import itertools
+import time
+from collections.abc import Callable, Iterable
+
+from benchmarks.contention.events import Chassis
+from benchmarks.contention.strategies import Strategy
+from rwcache import Agent
+
+_PAUSE = 0.001
+_AGENTS_PER_PAUSE = 1000
+
+
+def add_up(agents: Iterable[Agent]) -> int:
+    total = 0
+    for agent in agents:
+        total ^= agent.nb_cfg
+    return total
+
+
+def _add_up_with_pauses(agents: Iterable[Agent]) -> int:
+    """Like a loop that talks to a database now and then."""
+    total = 0
+    iterator = iter(agents)
+    for agent in iterator:
+        time.sleep(_PAUSE)
+        total ^= agent.nb_cfg ^ add_up(itertools.islice(iterator, _AGENTS_PER_PAUSE - 1))
+    return total
+
+
+def _scan(strategy: Strategy, _key: str) -> bool:
+    return strategy.loop(add_up) == 0
+
+
+def _slow_scan(strategy: Strategy, _key: str) -> bool:
+    return strategy.loop(_add_up_with_pauses) == 0
+
+
+def _first_match(strategy: Strategy, _key: str) -> bool:
+    strategy.first_gateway()
+    return True  # one record cannot be torn
+
+
+def _by_id(strategy: Strategy, agent_id: str) -> bool:
+    return strategy.get(agent_id) is not None
+
+
+def _by_host(strategy: Strategy, host: str) -> bool:
+    agents = strategy.on_host(host)
+    return len(agents) == 2 and agents[0].nb_cfg == agents[1].nb_cfg
+
+
+WORKLOADS: dict[str, Callable[[Strategy, str], bool]] = {
+    "scan": _scan,
+    "first-match": _first_match,
+    "by-id": _by_id,
+    "by-host": _by_host,
+    "slow-scan": _slow_scan,
+}
+DESCRIPTIONS = {
+    "scan": "a full scan",
+    "first-match": "the first gateway, which is the 19th agent",
+    "by-id": "a lookup by id",
+    "by-host": "a lookup by host",
+    "slow-scan": "a scan that releases the GIL for 1 ms every 1,000 agents",
+}
+
+
+def key_for(workload: str, chassis: Chassis) -> str:
+    return chassis.host if workload == "by-host" else chassis.name
