@@ -4,6 +4,7 @@ python -m benchmarks.contention.interrupts
 """
 
 import contextlib
+import importlib
 import os
 import random
 import signal
@@ -18,7 +19,7 @@ from readerwriterlock import rwlock
 
 from benchmarks.contention import machine, report
 from benchmarks.contention.flags import within
-from rwcache import RWCache, RWLock
+from rwcache import RWCache, RWLock, _green
 from rwcache._backends import BACKENDS
 from rwcache._terminal import Parser
 
@@ -113,7 +114,8 @@ def count(subject: str, contended: bool, trials: int, seed: int) -> int:
     sys.setswitchinterval(0.0001)  # so that two threads really meet within a trial
     chance = random.Random(seed)
     # Scheduling noise must not be booked as a wedge of a lock that hardly has any.
-    patience = _WEDGED_AFTER if subject.startswith("bare") else _SURELY_WEDGED_AFTER
+    often = subject.startswith("bare") or _green.is_patched()
+    patience = _WEDGED_AFTER if often else _SURELY_WEDGED_AFTER
     return sum(wedges(SUBJECTS[subject](), chance, contended, patience) for _ in range(trials))
 
 
@@ -126,18 +128,24 @@ def _count_in_child(subject: str, contended: bool, trials: int, seed: int) -> in
 def main() -> int:
     parser = Parser(prog="python -m benchmarks.contention.interrupts")
     parser.add_argument("--trials", type=within(int, 1_000_000), default=1000)
-    trials = parser.parse_args().trials
+    parser.add_argument("--eventlet", action="store_true", help="with green threads")
+    given = parser.parse_args()
+    trials = given.trials
+    cases = {"alone": False, "beside a busy thread": True}
+    if given.eventlet:
+        importlib.import_module("eventlet").monkey_patch()
+        cases = {"alone, under eventlet": False}  # a busy green thread would never yield
     batches = [(min(_BATCH, trials - done), done) for done in range(0, trials, _BATCH)]
     rows = [
         [subject]
         + [
             f"{sum(_count_in_child(subject, contended, *batch) for batch in batches):,}"
-            for contended in (False, True)
+            for contended in cases.values()
         ]
         for subject in SUBJECTS
     ]
     title = f"Wedged in {trials:,} interrupts; {machine.label(machine.describe())}"
-    report.table(title, ("lock", "alone", "beside a busy thread"), rows)
+    report.table(title, ("lock", *cases), rows)
     return 0
 
 

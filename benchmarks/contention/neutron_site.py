@@ -9,6 +9,7 @@ from neutron.conf.agent.database import agents_db
 from neutron.conf.plugins.ml2.drivers.ovn import ovn_conf
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 from neutron.plugins.ml2.drivers.ovn.mech_driver.ovsdb import impl_idl_ovn, ovsdb_monitor
+from oslo_config import cfg
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
 _TIMEOUT = 300
@@ -42,6 +43,7 @@ class _HashRing:
 @contextlib.contextmanager
 def worker(sb: str, nb: str) -> Iterator[Driver]:
     """Start up in the order of an API worker: the cache first, and then the connections."""
+    cfg.CONF([], default_config_files=[], default_config_dirs=[])
     ovn_conf.register_opts()
     agents_db.register_db_agents_opts()
     driver = Driver()

@@ -1,0 +1,161 @@
+"""Each subcommand, as a subprocess."""
+
+import contextlib
+import csv
+import json
+import shlex
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.functional.helpers import select, tls_server
+from tests.support import PATIENCE, environment, python
+
+NASTY = "=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
+INERT = r"=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
+
+
+def rwcache(*arguments, **variables):
+    return python("-m", "rwcache", *arguments, **variables)
+
+
+@contextlib.contextmanager
+def running(*arguments):
+    command = [sys.executable, "-m", "rwcache", *arguments]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=environment(), text=True, **pipes) as process:
+        try:
+            yield process
+            process.send_signal(signal.SIGTERM)
+            assert "Traceback" not in process.communicate(timeout=PATIENCE)[1]
+            assert process.returncode == 0
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def lab(lab):
+    lab.set_nb_cfg(5)
+    lab.add_chassis("gw", host="h1", gateway=True, zones=["z1"], metadata_id="meta")
+    lab.add_chassis("dead", host="h2", nb_cfg=0, heartbeat=1)
+    return lab
+
+
+def test_agents_as_a_table(lab):
+    done = rwcache("agents", OVN_SB_DB=lab.sb, OVN_NB_DB=f"unix:{lab.directory}/unused")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert [line.split()[:5] for line in done.stdout.splitlines()[1:]] == [
+        ["gw", "gateway", "h1", "z1", "alive"],
+        ["meta", "metadata", "h1", "z1", "alive"],
+        ["dead", "controller", "h2", "-", "DOWN"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("flags", "ids", "status"),
+    [
+        ("--check", "gw meta dead", 1),
+        ("--check --host h1", "gw meta", 0),
+        ("--type metadata --type 'OVN Controller agent'", "meta dead", 0),
+        ("--zone z1 --type gateway", "gw", 0),
+        ("--down", "dead", 0),
+        ("--alive --check", "gw meta", 1),
+    ],
+)
+def test_filters_and_check(lab, site, flags, ids, status):
+    done = rwcache("--sb", lab.sb, "agents", "--format", "json", *shlex.split(flags))
+    expected = [site.agents[key].as_dict() for key in ids.split()]
+    for fields in expected:
+        fields["heartbeat_timestamp"] = fields["heartbeat_timestamp"].isoformat()
+    assert (json.loads(done.stdout), done.returncode) == (expected, status)
+
+
+def test_text_from_the_database_stays_text(lab):
+    lab.add_chassis("odd", host=NASTY, external_ids={"neutron:description": " @cmd"})
+    shown = {
+        name: rwcache(
+            "agents", "--sb", lab.sb, "--host", NASTY, "--format", name, FORCE_COLOR="1"
+        ).stdout
+        for name in ("table", "csv", "json")
+    }
+    assert all(text.replace("\n", "").isprintable() for text in shown.values())
+    assert INERT in shown["table"]
+    (row,) = csv.DictReader(shown["csv"].splitlines())
+    assert (row["host"], row["description"]) == (f"'{INERT}", "' @cmd")
+    assert json.loads(shown["json"])[0]["host"] == NASTY
+
+
+def test_stale_liveness_is_pointed_out(lab):
+    lab.update_chassis("gw", heartbeat=1)
+    assert "no recent ping" in rwcache("agents", "--sb", lab.sb).stderr
+
+
+def test_ping(lab):
+    remotes = {"OVN_SB_DB": lab.sb, "OVN_NB_DB": lab.nb}
+    lab.update_chassis("gw", nb_cfg=0)
+    assert rwcache("ping", **remotes).stdout == "pinged: nb_cfg is 1\n"
+    done = rwcache("ping", "--wait", "--timeout", "2", **remotes)
+    assert (done.returncode, done.stdout) == (1, "somebody has just pinged: nb_cfg is 1\n")
+    assert "no answer from gw;" in done.stderr
+
+
+def test_delete(lab):
+    done = rwcache("delete", "dead", "nobody", "--sb", lab.sb)
+    assert (done.returncode, done.stdout) == (0, "deleted dead\nnobody was not there\n")
+    assert [row["name"] for row in select(lab, "Chassis")] == ["gw"]
+
+
+def test_watch(lab):
+    def next_event():
+        return watcher.stdout.readline().split(maxsplit=1)[1].strip()
+
+    with running("watch", "--sb", lab.sb) as watcher:
+        assert [next_event().split()[0] for _ in range(3)] == ["added"] * 3
+        lab.ack("gw")
+        lab.update_chassis("dead", host=NASTY)
+        assert next_event() == f"changed   dead (controller on {INERT})"
+        lab.daemons["sb"].kill()
+        assert next_event() == "disconnected"
+        lab.daemons["sb"].start()
+        assert next_event() == "connected"
+
+
+def test_sandbox_answers_pings_and_cleans_up():
+    with running("sandbox", "--chassis", "2") as sandbox:
+        remotes = dict(shlex.split(sandbox.stdout.readline())[1].split("=") for _ in range(2))
+        done = rwcache("agents", "--ping", "--check", "--format", "csv", **remotes)
+        assert (done.returncode, done.stderr, len(done.stdout.splitlines())) == (0, "", 5)
+        with running("watch", "--format", "json", "--sb", remotes["OVN_SB_DB"]) as watcher:
+            assert json.loads(watcher.stdout.readline())["agent"]["alive"]
+    assert not Path(remotes["OVN_SB_DB"].removeprefix("unix:")).parent.exists()
+
+
+def test_tls_flags(lab, tmp_path):
+    remote, files, _ = tls_server(lab, tmp_path)
+    flags = [f"--{name.replace('_', '-')}={path}" for name, path in files.items()]
+    assert "gateway" in rwcache("agents", "--sb", remote, *flags).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("", "COMMAND"),
+        ("agents", "OVN_SB_DB"),
+        ("ping --sb {sb}", "OVN_NB_DB"),
+        ("agents --sb {nb}", "not OVN_Southbound"),
+        ("agents --sb {sb}\x1b.gone", "No such file"),
+        ("agents --sb nonsense", "malformed remote"),
+        ("agents --sb {sb} --timeout nan", "expected seconds"),
+        ("agents --sb {sb} --type router", "choose from controller"),
+        ("sandbox --chassis -1", "expected 0 to"),
+    ],
+)
+def test_an_error_is_one_line(lab, arguments, cause):
+    done = rwcache(*arguments.format(sb=lab.sb, nb=lab.nb).split())
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, done.stdout) == (2, "")
+    assert cause in line
+    assert line.isprintable()

@@ -1,0 +1,140 @@
+"""Pings, deletions and descriptions; and the life of real ovn-controllers."""
+
+import contextlib
+import datetime
+import queue
+import threading
+
+import pytest
+
+from rwcache import ovn
+from rwcache.ovn._commands import LAST_PING
+from rwcache.ovn.sandbox import Sandbox
+from tests.functional.helpers import delete_row, external_ids, named, select, settle
+from tests.support import PATIENCE, until
+
+
+def nb_cfg(lab):
+    return select(lab, "NB_Global", "nb")[0]["nb_cfg"]
+
+
+def set_last_ping(lab, text):
+    row = {"external_ids": ["map", [[LAST_PING, text]]]}
+    lab.transact({"op": "update", "table": "NB_Global", "where": [], "row": row}, database="nb")
+
+
+def test_many_clients_ping_once(lab, threads):
+    with contextlib.ExitStack() as stack:
+        sites = [stack.enter_context(ovn.connect(lab.sb, lab.nb)) for _ in range(4)] * 2
+        barrier = threading.Barrier(len(sites))
+        for expected in range(1, 6):
+            pings = [
+                threads.start(lambda s: barrier.wait() * 0 or s.ping(), site) for site in sites
+            ]
+            assert sum(bool(ping.result(PATIENCE)) for ping in pings) == 1
+            assert nb_cfg(lab) == expected
+            set_last_ping(lab, "")
+            for site in sites:
+                rows = site._nb.idl.tables["NB_Global"].rows
+                with_lock = site._nb.lock
+
+                def cleared(rows=rows, with_lock=with_lock):
+                    with with_lock:
+                        return not next(iter(rows.values())).external_ids[LAST_PING]
+
+                until(cleared)
+
+
+@pytest.mark.parametrize(
+    ("age", "sent"), [(5, False), (40, True), (-5, False), (-9000, True), (None, True)]
+)
+def test_neutrons_last_ping_is_respected_unless_it_is_nonsense(lab, age, sent):
+    now = datetime.datetime.now(datetime.UTC)
+    set_last_ping(lab, "junk" if age is None else str(now - datetime.timedelta(seconds=age)))
+    with ovn.connect(lab.sb, lab.nb) as site:
+        assert site.ping() == ovn.PingResult(sent=sent, nb_cfg=int(sent))
+
+
+def test_a_ping_can_wait_and_names_the_silent(lab, site, threads):
+    lab.add_chassis("prompt", metadata_id="m")
+    lab.add_chassis("silent")
+    lab.set_nb_cfg(1)
+    lab.ack("prompt")
+    settle(lab, site.agents)
+    assert site.ping(wait=True, timeout=0.1).unanswered == ("silent",)
+    waiting = threads.start(lambda: site.ping(wait=True, timeout=10 * PATIENCE))
+    lab.ack("silent")
+    assert waiting.result(PATIENCE).unanswered == ()
+
+
+def test_pings_kill_nobody_while_northd_is_stopped(lab):
+    lab.add_chassis("c", metadata_id="m", heartbeat=1)
+    with ovn.connect(lab.sb, lab.nb, down_after=1, ping_every=0.1) as site:
+        until(lambda: nb_cfg(lab) >= 3)
+        assert len(site.agents.find(alive=True)) == 2
+
+
+def test_a_ping_needs_the_northbound_database(lab):
+    with ovn.connect(lab.sb) as site, pytest.raises(ovn.OperationError, match="pass nb"):
+        site.ping()
+
+
+def test_a_description_shows_at_once(lab, site):
+    lab.add_chassis("c", metadata_id="m")
+    settle(lab, site.agents)
+    row = {"external_ids": ["map", [["neutron:description", "from Neutron's API"]]]}
+    lab.transact({"op": "update", "table": "Chassis", "where": named("c"), "row": row})
+    until(lambda: site.agents["c"].description == "from Neutron's API")
+    for agent_id, text in (("m", "ours"), ("c", "é"), ("c", "")):
+        site.set_description(agent_id, text)
+        assert site.agents[agent_id].description == text
+    assert external_ids(select(lab, "Chassis_Private")[0])["neutron:description-metadata"] == "ours"
+    with pytest.raises(KeyError):
+        site.set_description("nobody", "text")
+    with pytest.raises(ValueError, match="cannot store"):
+        site.set_description("c", "a\0b")
+
+
+def test_deleting_a_python_agent_takes_only_its_keys(lab, site):
+    lab.add_chassis("c", metadata_id="m", external_ids={"other": "kept"})
+    settle(lab, site.agents)
+    site.set_description("m", "text")
+    assert site.delete_agent("m")
+    assert [agent.id for agent in site.agents] == ["c"]
+    assert external_ids(select(lab, "Chassis_Private")[0]) == {"other": "kept"}
+
+
+@pytest.mark.parametrize("missing", [None, "Chassis", "Chassis_Private"])
+def test_deleting_a_controller_leaves_no_row_and_can_be_repeated(lab, site, missing):
+    lab.add_chassis("c", metadata_id="m")
+    if missing:
+        lab.transact(delete_row(missing, "c"))
+    settle(lab, site.agents)
+    assert (site.delete_agent("c"), site.delete_agent("c")) == (True, False)
+    assert not any(select(lab, table) for table in ("Chassis", "Chassis_Private", "Encap"))
+    assert (len(site.agents), external_ids(select(lab, "SB_Global")[0])) == (0, {})
+
+
+def test_real_controllers_join_answer_die_return_and_leave():
+    def expect(kind, agent_id):
+        while (event := events.get(timeout=PATIENCE)).kind == "changed":
+            pass
+        assert (event.kind, event.agent.id) == (kind, agent_id)
+
+    events = queue.Queue()
+    with Sandbox(northd=True) as lab, ovn.connect(lab.sb, lab.nb, down_after=4) as site:
+        site.agents.subscribe(events.put)
+        victim = lab.start_controller("victim", host="h1", gateway=True, zones=["az1"])
+        expect("added", "victim")
+        leaver = lab.start_controller("leaver")
+        expect("added", "leaver")
+        assert site.ping(wait=True, timeout=PATIENCE) == ovn.PingResult(sent=True, nb_cfg=1)
+        (agent,) = site.agents.find(type="OVN Controller Gateway agent", availability_zone="az1")
+        assert (agent.host, agent.nb_cfg, agent.heartbeat_at is None) == ("h1", 1, False)
+        leaver.stop()
+        expect("removed", "leaver")
+        victim.kill()
+        with ovn.connect(lab.sb, lab.nb, down_after=1, ping_every=0.2):
+            expect("went-down", "victim")
+        victim.start()
+        expect("came-up", "victim")
