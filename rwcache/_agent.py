@@ -5,6 +5,7 @@ import datetime
 import enum
 import functools
 import math
+import sys
 import time
 from typing import Any
 
@@ -23,14 +24,11 @@ class AgentType(enum.StrEnum):
     NEUTRON = "OVN Neutron agent"
 
 
-_NAME_AND_BINARY = {
-    kind: (kind.value, binary)
-    for kind, binary in {
-        AgentType.CONTROLLER: "ovn-controller",
-        AgentType.GATEWAY: "ovn-controller",
-        AgentType.METADATA: "neutron-ovn-metadata-agent",
-        AgentType.NEUTRON: "neutron-ovn-agent",
-    }.items()
+_BINARIES = {
+    AgentType.CONTROLLER: "ovn-controller",
+    AgentType.GATEWAY: "ovn-controller",
+    AgentType.METADATA: "neutron-ovn-metadata-agent",
+    AgentType.NEUTRON: "neutron-ovn-agent",
 }
 
 
@@ -43,10 +41,10 @@ def agent_type(value: object) -> AgentType:
 
 
 class _Rendered:
-    """A slot that is no dataclass field: it is derived, and too slow to derive on each read."""
+    """A slot that is no dataclass field."""
 
-    __slots__ = ("_timestamp",)
-    _timestamp: datetime.datetime
+    __slots__ = ("_template",)
+    _template: dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -79,7 +77,13 @@ class Agent(_Rendered):
         beat: object = self.heartbeat_at
         if beat is not None and not (isinstance(beat, datetime.datetime) and beat.tzinfo):
             raise TypeError(f"heartbeat_at must be an aware datetime or None, not {beat!r}")
-        object.__setattr__(self, "_timestamp", api_timestamp(self.heartbeat_at))
+        common = (
+            self.type,
+            self.availability_zones,
+            self.bridge_mappings,
+            _second(self.heartbeat_at),
+        )
+        object.__setattr__(self, "_template", _template(*common))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
@@ -90,36 +94,64 @@ class Agent(_Rendered):
 
     def as_dict(self) -> dict[str, Any]:
         """Return a new dict in the shape of Neutron's agent API."""
-        name, binary = _NAME_AND_BINARY[self.type]
-        return {
-            "id": self.id,
-            "agent_type": name,
-            "binary": binary,
-            "host": self.host,
-            "description": self.description,
-            "topic": "n/a",
-            "availability_zone": ", ".join(self.availability_zones),
-            "heartbeat_timestamp": self._timestamp,
-            "configurations": {
-                "chassis_name": self.chassis_name,
-                "bridge-mappings": self.bridge_mappings,
-            },
-            "alive": time.time() < self.expires_at,
-            "start_flag": True,
-            "admin_state_up": True,
-        }
+        fields = self._template.copy()
+        fields["id"] = self.id
+        fields["host"] = self.host
+        fields["description"] = self.description
+        configurations = fields["configurations"] = fields["configurations"].copy()
+        configurations["chassis_name"] = self.chassis_name
+        if self.expires_at is not NEVER:
+            fields["alive"] = time.time() < self.expires_at
+        return fields
+
+
+@functools.lru_cache(maxsize=1024)
+def _template(
+    kind: AgentType, zones: tuple[str, ...], mappings: str, second: float
+) -> dict[str, Any]:
+    """The part of `as_dict` that many agents have in common: they answer a ping together."""
+    configurations = {"chassis_name": "", "bridge-mappings": mappings}
+    fields = {
+        "id": "",
+        "agent_type": kind.value,
+        "binary": _BINARIES[kind],
+        "host": "",
+        "description": "",
+        "topic": "n/a",
+        "availability_zone": ", ".join(zones),
+        "heartbeat_timestamp": _EPOCH + datetime.timedelta(0, second),
+        "configurations": _compact(configurations, _Configurations()),
+        "alive": True,
+        "start_flag": True,
+        "admin_state_up": True,
+    }
+    return _compact(fields, _Fields())
+
+
+class _Fields:
+    pass
+
+
+class _Configurations:
+    pass
+
+
+def _compact(fields: dict[str, Any], holder: object) -> dict[str, Any]:
+    """The dicts of a class's instances share their keys, and so do copies: half the size."""
+    if sys.version_info >= (3, 13):  # where such a copy is no quicker
+        return fields
+    for name, value in fields.items():
+        setattr(holder, name, value)
+    return vars(holder)
+
+
+def _second(moment: datetime.datetime | None) -> float:
+    return 0 if moment is None else moment.timestamp() // 1
 
 
 def api_timestamp(moment: datetime.datetime | None) -> datetime.datetime:
     """Naive UTC in whole seconds, as Neutron shows a heartbeat."""
-    if moment is None:
-        return _EPOCH
-    return _whole_second(moment.timestamp() // 1)
-
-
-@functools.lru_cache(maxsize=256)  # agents answer a ping together, and can share the object
-def _whole_second(seconds: float) -> datetime.datetime:
-    return _EPOCH + datetime.timedelta(0, seconds)
+    return _EPOCH + datetime.timedelta(0, _second(moment))
 
 
 def keeps_up(counter: int, nb_cfg: int) -> bool:

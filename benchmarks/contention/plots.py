@@ -21,7 +21,7 @@ _TICKS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 def _range(result: Result, measure: Callable[[Result], float]) -> tuple[float, float]:
     values = [measure(sample) for sample in result["samples"]]
-    return measure(result) - min(values), max(values) - measure(result)
+    return max(measure(result) - min(values), 0), max(max(values) - measure(result), 0)
 
 
 def _colour(result: Result) -> str:

@@ -7,7 +7,7 @@ import threading
 import time
 import timeit
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 from uuid import UUID
 
@@ -32,6 +32,11 @@ def _typical(call: Callable[[], object]) -> float:
     count = max(int(0.02 / first), 1)
     times = timer.repeat(max(min(int(1 / (count * first)), 25), 3), count)
     return sorted(times)[len(times) // 2] / count
+
+
+def _render_each(agents: Iterable[Any]) -> None:
+    for agent in agents:
+        agent.as_dict()
 
 
 class Acks:
@@ -105,7 +110,8 @@ def registry(sb: str) -> dict[str, float]:
         agents, host = site.agents, Chassis(acks.count // 2).host
         return {
             "by_host": _typical(lambda: agents.find(host=host)),
-            "as_dict": _typical(lambda: [agent.as_dict() for agent in agents]),
+            "as_dict": _typical(lambda: _render_each(agents)),
+            "kept": _typical(lambda: [agent.as_dict() for agent in agents]),
             # Updates come in order, so the last ack is the last to show.
             "acks": acks.time(lambda: _poll(lambda: agents[acks.last].nb_cfg == acks.nb_cfg)),
             "bytes": deep_size([agents, site._feed.mirror]) / len(agents),
@@ -131,7 +137,8 @@ def neutron(sb: str, nb: str, drop_in: bool) -> dict[str, float]:
             "by_host": _typical(
                 lambda: cache.get_agents({"host": host, "agent_type": _CONTROLLERS})
             ),
-            "as_dict": _typical(lambda: [agent.as_dict() for agent in cache]),
+            "as_dict": _typical(lambda: _render_each(cache)),
+            "kept": _typical(lambda: [agent.as_dict() for agent in cache]),
             "list": _typical(lambda: [agent.as_dict() for agent in cache.get_agents({})]),
             "acks": acks.time(receive),
         }

@@ -11,6 +11,7 @@ import statistics
 import sys
 import threading
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
@@ -156,4 +157,5 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 def _answer(pipe: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports a Ctrl-C
+    warnings.simplefilter("ignore")  # Neutron's and eventlet's, which would bury the table
     pipe.send(function(*arguments))

@@ -96,7 +96,8 @@ def _on_a_database(repeats: int) -> Iterator[Row]:
 
     for work, name, target in (
         ("find(host=...)", "by_host", 100_000),
-        ("every as_dict()", "as_dict", 100),
+        ("as_dict() of every agent", "as_dict", 100),
+        ("the same, kept in a list", "kept", 100),
     ):
         if has_neutron:
             yield compare(work, "Neutron", pairs(name, stock), target)

@@ -15,12 +15,13 @@ from uuid import UUID
 from rwcache._backlog import Backlog
 from rwcache.ovn import _transport
 from rwcache.ovn._mirror import Changes, Mirror
-from rwcache.ovn._rows import Node
+from rwcache.ovn._rows import Node, read_committed
 from rwcache.ovn._tap import Tap
 
 LOG = logging.getLogger("rwcache.ovn")
 
 _RETRY_PAUSE = 1.0
+_GATHER = 0.002  # between writes, so that a storm of updates takes the lock in batches
 
 Apply = Callable[[Changes, int | None], None]
 
@@ -123,7 +124,8 @@ class Feed:
     def _read_nb_cfg(self) -> int | None:
         if not self._follow_nb_cfg:
             return None
-        return next((row.nb_cfg for row in self._idl.tables["SB_Global"].rows.values()), 0)
+        rows = self._idl.tables["SB_Global"].rows
+        return next((read_committed(rows[uuid], "nb_cfg", 0) for uuid in rows), 0)
 
     def _lose_sync(self) -> None:
         with self._changed:
@@ -153,6 +155,7 @@ class Feed:
                 if self._in_sync and self._applied >= self._reload_serial:
                     self._lost_at = None
                 self._changed.notify_all()
+            time.sleep(_GATHER)
 
     def _wait(self, done: Callable[[], bool], timeout: float) -> bool:
         with self._changed:

@@ -1,12 +1,12 @@
 """Which agents the IDL's rows amount to. Runs on the IDL's thread, between updates."""
 
 import logging
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 from uuid import UUID
 
 from rwcache._agent import keeps_up
-from rwcache.ovn._rows import Node, read_node
+from rwcache.ovn._rows import Node, read_committed, read_node
 
 LOG = logging.getLogger("rwcache.ovn")
 
@@ -27,13 +27,16 @@ class Mirror:
         """Return the nodes that have this id, the one that is listed first."""
         return self._claims.get(agent_id, ())
 
-    def everything(self, rows: Any) -> set[UUID]:
-        return {*self._nodes, *rows}
+    def everything(self, rows: Any) -> Collection[UUID]:
+        """In the IDL's order, in which its strings lie in memory: that makes a scan faster."""
+        return dict.fromkeys((*rows, *self._nodes))
 
     def referring_to(self, chassis: Iterable[UUID]) -> set[UUID]:
         return {private for uuid in chassis for private in self._links.get(uuid, ())}
 
-    def refresh(self, rows: Any, stale: set[UUID], nb_cfg: int | None) -> tuple[Changes, set[str]]:
+    def refresh(
+        self, rows: Any, stale: Collection[UUID], nb_cfg: int | None
+    ) -> tuple[Changes, set[str]]:
         """Read the stale rows again. Return the changes, and which ids among them are new."""
         existed: dict[str, bool] = {}
         before: dict[str, Node] = {}
@@ -45,7 +48,8 @@ class Mirror:
             if (row := rows.get(uuid)) is None:
                 continue
             try:
-                node = read_node(row, before.get(row.name), nb_cfg)
+                former = before.get(read_committed(row, "name", ""))
+                node = read_node(row, former, nb_cfg, read_committed)
             except Exception:
                 LOG.exception("Skipping the Chassis_Private row %s, which is unreadable", uuid)
             else:
@@ -82,13 +86,14 @@ class Mirror:
             self._links[chassis] = (*self._links.get(chassis, ()), node.private_row.uuid)
 
 
-def _ids(node: Node) -> set[str]:
-    return {member.id for member in node.members if member.id}
+def _ids(node: Node) -> list[str]:
+    name, helper = node.controller.id, node.helper
+    return [name] * bool(name) + ([helper.id] if helper and helper.id != name else [])
 
 
 def _remove(table: dict[Any, tuple[Any, ...]], key: object, item: object) -> None:
-    if rest := tuple(other for other in table.pop(key) if other is not item):
-        table[key] = rest
+    if len(items := table.pop(key)) > 1:
+        table[key] = tuple(other for other in items if other is not item)
 
 
 def _ranked(agent_id: str, nodes: list[Node]) -> tuple[Node, ...]:

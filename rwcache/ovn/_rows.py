@@ -3,6 +3,7 @@
 import datetime
 import functools
 import logging
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rwcache._agent import EXPIRED, Agent, AgentType, expiry, keeps_up
@@ -82,7 +83,6 @@ class Node(NamedTuple):
         return min(moment, expiry(member.counter, member.heartbeat, nb_cfg, down_after))
 
     def fields(self, member: Member, nb_cfg: int | None, down_after: float) -> tuple[Any, ...]:
-        beat = member.heartbeat
         return (
             member.id,
             member.type,
@@ -92,25 +92,46 @@ class Node(NamedTuple):
             self.bridge_mappings,
             member.description,
             member.counter or 0,
-            None if beat is None else datetime.datetime.fromtimestamp(beat, datetime.UTC),
+            _moment(member.heartbeat),
             self.expires_at(member, nb_cfg, down_after),
         )
 
 
-def read_node(row: Any, before: Node | None, nb_cfg: int | None) -> Node:
-    """`before` is the last node of that name. Each column is read once: a read converts it."""
-    chassis = next(iter(row.chassis), None)
-    options = {} if chassis is None else getattr(chassis, "other_config", {})
+Read = Callable[[Any, str, Any], Any]
+
+
+def read_committed(row: Any, column: str, default: Any) -> Any:
+    """As getattr, without its conversions. Only for an IDL's rows, and outside a transaction."""
+    datum = row._data.get(column)
+    if datum is None:  # not monitored, or never set
+        return default
+    if isinstance(default, dict):
+        return {key.value: value.value for key, value in datum.values.items()}
+    if isinstance(default, list):
+        rows = row._idl.tables["Chassis"].rows
+        return [rows[atom.value] for atom in datum.values if atom.value in rows]
+    return next(iter(datum.values)).value
+
+
+def read_node(row: Any, before: Node | None, nb_cfg: int | None, read: Read = getattr) -> Node:
+    """`before` is the last node of that name."""
+    name, private_ids = read(row, "name", ""), read(row, "external_ids", {})
+    chassis = next(iter(read(row, "chassis", [])), None)
+    if chassis is None:
+        host = chassis_name = DELETED_CHASSIS
+        options, descriptions = {}, private_ids
+    else:
+        host, chassis_name = read(chassis, "hostname", ""), read(chassis, "name", "")
+        options = read(chassis, "other_config", {})
+        # Neutron's API writes descriptions to the Chassis, so those show unless overridden.
+        descriptions = read(chassis, "external_ids", {}) | private_ids
     gateway, zones = parse_cms_options(options.get(CMS_OPTIONS, ""))
-    # Neutron's API writes descriptions to the Chassis, so those show unless overridden.
-    private_ids = row.external_ids
-    descriptions = {**getattr(chassis, "external_ids", {}), **private_ids}
-    milliseconds = getattr(row, "nb_cfg_timestamp", 0)
+    milliseconds = read(row, "nb_cfg_timestamp", 0)
     controller = Member(
-        row.name,
+        name,
         AgentType.GATEWAY if gateway else AgentType.CONTROLLER,
         descriptions.get(CONTROLLER_DESCRIPTION, ""),
-        getattr(row, "nb_cfg", 0),
+        read(row, "nb_cfg", 0),
         milliseconds / 1000 if 0 < milliseconds <= _LAST_MILLISECOND else None,
     )
     helper = None
@@ -124,16 +145,20 @@ def read_node(row: Any, before: Node | None, nb_cfg: int | None) -> Node:
             description = descriptions.get(keys.description, "")
             helper = Member(agent_id, kind, description, counter, heartbeat)
             break
-    return Node(
-        controller,
-        helper,
-        DELETED_CHASSIS if chassis is None else getattr(chassis, "hostname", ""),
-        DELETED_CHASSIS if chassis is None else chassis.name,
-        zones,
-        options.get(BRIDGE_MAPPINGS, ""),
-        row,
-        chassis,
-    )
+    chassis_name = name if chassis_name == name else chassis_name  # one string, not two
+    mappings = _shared(options.get(BRIDGE_MAPPINGS, ""))
+    return Node(controller, helper, host, chassis_name, zones, mappings, row, chassis)
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared(text: str) -> str:
+    """Most chassis have the same text, and can have the same object."""
+    return text
+
+
+@functools.lru_cache(maxsize=256)
+def _moment(seconds: float | None) -> datetime.datetime | None:
+    return None if seconds is None else datetime.datetime.fromtimestamp(seconds, datetime.UTC)
 
 
 def _counter(text: str, agent_id: str, former: Member | None) -> int | None:
