@@ -123,7 +123,9 @@ class Link:
             if (abandoned := self.connection.txns.get_nowait()) is not None:
                 abandoned.give_up()
             time.sleep(_DRAIN_PAUSE)
-        self.connection.txns.close()
+        pipe = self.connection.txns._wait_queue  # ovsdbapp 2 has no method that closes it
+        pipe.alertin.close()
+        pipe.alertout.close()
         for descriptor in replica.alarm:
             os.close(descriptor)
 
