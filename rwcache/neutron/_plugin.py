@@ -6,8 +6,6 @@ from rwcache.neutron import install
 
 
 class Plugin(base.ServicePluginBase):
-    supported_extension_aliases = ()
-
     def __init__(self) -> None:
         super().__init__()
         install()
