@@ -74,6 +74,8 @@ class Agent(_Rendered):
             raise TypeError(f"availability_zones must be a collection, not the text {zones!r}")
         if type(zones) is not tuple:
             object.__setattr__(self, "availability_zones", tuple(self.availability_zones))
+        if not isinstance(self.expires_at, (float, int)):
+            raise TypeError(f"expires_at must be a time or math.inf, not {self.expires_at!r}")
         beat: object = self.heartbeat_at
         if beat is not None and not (isinstance(beat, datetime.datetime) and beat.tzinfo):
             raise TypeError(f"heartbeat_at must be an aware datetime or None, not {beat!r}")

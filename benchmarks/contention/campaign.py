@@ -103,7 +103,10 @@ def under_python(python: str, flags: Sequence[str]) -> Document:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "results.json")
         command = [python, "-m", "benchmarks.contention", *flags, "--json", str(path)]
-        if subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode:
+        if (
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
+            or not path.exists()
+        ):
             raise ChildProcessError(f"the benchmark failed under {python}")
         return load(path)
 
@@ -111,6 +114,8 @@ def under_python(python: str, flags: Sequence[str]) -> Document:
 def load(path: Path) -> Document:
     try:
         found: Document = json.loads(path.read_bytes())  # bytes: any UTF, with or without a BOM
+        if not isinstance(found, dict):
+            raise ValueError("it is not a JSON object")
         if found["format"] > FORMAT:
             raise ValueError(f"it has format {found['format']}, and this version reads {FORMAT}")
         machine.label(found["machine"])

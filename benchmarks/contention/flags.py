@@ -101,7 +101,9 @@ def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
     ]
     for name in names:
         if not strategies.is_installed(name):
-            flags.error(f"the strategy {name} needs the package of that name")
+            flags.error(
+                f"the strategy {name} needs its package: see the extras [bench] and [neutron]"
+            )
     if base.rate * base.duration > MOST_EVENTS:
         flags.error(f"--rate times --duration may be {MOST_EVENTS:,} events at most")
     if base.source == "ovsdb" and base.writers > 1:

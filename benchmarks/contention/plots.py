@@ -16,6 +16,7 @@ _MEASURES: dict[str, Callable[[Result], float]] = {
     "reads per second (more is better)": lambda result: result["reads_per_s"],
     "p99 write lag in ms (less is better)": lambda result: result["lag_ms"]["p99"],
 }
+_AXES = {"rate": "events per second", "switch_interval": "the GIL's switch interval in seconds"}
 _TICKS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 
 
@@ -78,15 +79,15 @@ def sweep(name: str, results: Sequence[Result]) -> Figure:
                 markersize=4,
                 elinewidth=0.8,
             )
-        axes.set(xscale="log", yscale="log", xlabel=field.replace("_", " "))
+        axes.set(xscale="log", yscale="log", xlabel=_AXES.get(field, field))
         axes.set_title(label, loc="left", fontsize=10)
         axes.set_xticks(sorted({result[field] for result in results}))
         low, high = axes.get_ylim()
+        if high < 10 * low:  # too short a span for powers of ten
+            axes.set(yscale="linear", ylim=(0, high))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(_TICKS)
             axis.set_minor_formatter(NullFormatter())
-        if high < 10 * low:  # too short a span for powers of ten alone
-            axes.yaxis.set_minor_formatter(_TICKS)
         axes.spines[["top", "right"]].set_visible(False)
     row[1].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
     return figure

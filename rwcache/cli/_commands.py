@@ -11,6 +11,7 @@ from typing import Any
 from rwcache import AgentEvent, EventKind, ovn
 from rwcache._terminal import printable
 from rwcache.cli import _output
+from rwcache.ovn._commands import ping_interval
 from rwcache.ovn.sandbox import Sandbox
 
 _SETTINGS = ("timeout", "down_after", "probe_interval", "private_key", "certificate", "ca_cert")
@@ -31,11 +32,14 @@ def _down_after(arguments: Namespace) -> float:
 
 def _ping(site: ovn.Site, arguments: Namespace, wait: bool) -> ovn.PingResult:
     result = site.ping(wait=wait, timeout=getattr(arguments, "timeout", _ANSWER_TIME))
-    if silent := result.unanswered:
+    if result.unanswered and (site._feed.mirror.nb_cfg or 0) < result.nb_cfg:
+        _output.note("the ping has not reached the Southbound database: is ovn-northd running?")
+    elif silent := result.unanswered:
         more = f" and {len(silent) - _MOST_NAMES} more" if len(silent) > _MOST_NAMES else ""
         _output.note(
             f"no answer from {', '.join(silent[:_MOST_NAMES])}{more}; "
-            "an agent counts as down once it has missed two pings and its heartbeat is old"
+            "an agent counts as down once its heartbeat is old and it has missed two pings, "
+            f"which are at least {ping_interval(_down_after(arguments)):g} s apart"
         )
     return result
 
@@ -59,6 +63,8 @@ def agents(arguments: Namespace) -> int:
             f"no recent ping: no agent has answered one in the last {_down_after(arguments):g} s, "
             "so a dead one may still show as alive; try --ping"
         )
+    if arguments.check and not records:
+        _output.note("no agent matches, so none was checked")
     return int(arguments.check and not all(record["alive"] for record in records))
 
 
@@ -67,7 +73,7 @@ def watch(arguments: Namespace) -> int:
     # Printed here, where a closed pipe can end the command. One slot, so that a stalled reader
     # backs up into the subscription, which is bounded.
     events: queue.Queue[AgentEvent] = queue.Queue(1)
-    every = max(_down_after(arguments) // 2, 1) if arguments.ping else None
+    every = ping_interval(_down_after(arguments)) if arguments.ping else None
     with _connect(arguments, ping_every=every) as site:
         subscription = site.agents.subscribe(events.put, initial=True)
         connected = True

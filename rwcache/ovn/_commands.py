@@ -16,6 +16,11 @@ def _only_row(api: Any, table: str) -> Any:
     return next(iter(api.idl.tables[table].rows.values()), None)
 
 
+def ping_interval(down_after: float) -> float:
+    """Neutron's limit, for the whole deployment."""
+    return max(down_after // 2, 1)
+
+
 class Ping(command.BaseCommand):
     """The result is whether we pinged, and the nb_cfg that agents should reach."""
 

@@ -79,7 +79,7 @@ class Site:
         _check_seconds(timeout=timeout)
         if self._nb is None:
             raise OperationError("a ping needs the Northbound database: pass nb")
-        interval = max(self._down_after // 2, 1)
+        interval = _commands.ping_interval(self._down_after)
         sent, nb_cfg = execute(self._nb, _commands.Ping(self._nb, interval), self._timeout)
         if not wait:
             return PingResult(sent=sent, nb_cfg=nb_cfg)

@@ -93,6 +93,10 @@ def test_stale_liveness_is_pointed_out(lab):
     assert "no recent ping" in rwcache("agents", "--sb", lab.sb).stderr
 
 
+def test_a_check_of_nothing_is_pointed_out(lab):
+    assert "no agent matches" in rwcache("agents", "--sb", lab.sb, "--host=x", "--check").stderr
+
+
 def test_ping(lab):
     remotes = {"OVN_SB_DB": lab.sb, "OVN_NB_DB": lab.nb}
     lab.update_chassis("gw", nb_cfg=0)
@@ -100,6 +104,8 @@ def test_ping(lab):
     done = rwcache("ping", "--wait", "--timeout", "2", **remotes)
     assert (done.returncode, done.stdout) == (1, "somebody has just pinged: nb_cfg is 1\n")
     assert "no answer from gw;" in done.stderr
+    lab.set_nb_cfg(0)
+    assert "is ovn-northd running" in rwcache("ping", "--wait", "--timeout", "2", **remotes).stderr
 
 
 def test_delete(lab):

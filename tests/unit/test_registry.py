@@ -123,6 +123,10 @@ def test_an_agent_is_frozen_and_checked():
     assert agent.as_dict()["heartbeat_timestamp"] == datetime.datetime(1970, 1, 1)
     with pytest.raises(dataclasses.FrozenInstanceError):
         agent.host = "other"
-    for bad in ({"availability_zones": "az1"}, {"heartbeat_at": datetime.datetime(2026, 1, 1)}):
+    for bad in (
+        {"availability_zones": "az1"},
+        {"expires_at": None},
+        {"heartbeat_at": datetime.datetime(2026, 1, 1)},
+    ):
         with pytest.raises(TypeError, match=next(iter(bad))):
             dataclasses.replace(agent, **bad)

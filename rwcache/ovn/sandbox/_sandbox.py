@@ -76,6 +76,8 @@ class Sandbox:
 
     def transact(self, *operations: Operation, database: Literal["sb", "nb"] = "sb") -> list[Any]:
         """Commit raw operations (RFC 7047), and return their results."""
+        if not self._finalizer.alive:
+            raise SandboxError("the sandbox is closed")
         if database == "nb":
             return self._transact("nb", _NB, *operations)
         return self._transact(self.leader(), _SB, *operations)
