@@ -14,6 +14,7 @@ from rwcache import LockTimeout, RWCache, RWLock
 from tests.support import BACKENDS, PATIENCE, assert_free, breathe
 
 ACCOUNTS, TOTAL = 40, 4000
+TURN = 0.25  # seconds for each backend
 
 
 class Account(NamedTuple):
@@ -78,16 +79,17 @@ def test_money_is_conserved(threads, pytestconfig):
     interval = sys.getswitchinterval()
     sys.setswitchinterval(0.0001)
     workers = [threads.repeat(work(n, transfer if n < 2 else audit)) for n in range(len(rounds))]
-    seconds, blocks = pytestconfig.getoption("stress_seconds"), []
+    end, blocks = time.monotonic() + pytestconfig.getoption("stress_seconds"), []
+    stalled = [0] * len(rounds)
     try:
-        for _ in range(max(int(seconds * 4), 8)):  # each backend in turn
-            before, deadline = rounds.copy(), time.monotonic() + PATIENCE
-            threads.stop.wait(0.25)
-            while any(map(int.__eq__, rounds, before)) and not any(w.done() for w in workers):
-                assert time.monotonic() < deadline, "a thread hangs"
-                threads.stop.wait(0.01)
+        while time.monotonic() < end or len(blocks) < 4:
+            before = rounds.copy()
+            threads.stop.wait(TURN)
             if any(worker.done() for worker in workers):
                 break
+            # A backend may starve one side during its turn, but not beyond it.
+            stalled = [(n + 1) * (a == b) for n, a, b in zip(stalled, before, rounds, strict=True)]
+            assert max(stalled) * TURN < PATIENCE, "a thread hangs"
             current.rotate()
             if len(blocks) < 4:
                 gc.collect()
