@@ -3,6 +3,9 @@
 CPython runs signal handlers on entry to a Python function, on a backward jump and after a C
 call. An ordinary `__exit__` can thus die before its first line. The `with` statement looks
 `__exit__` up before it calls `__enter__`, and both guards make use of that moment.
+
+In 3.12 and 3.13, the jump back of a `while` loop can lie outside the `try` around it. Such loops
+therefore get a function of their own.
 """
 
 from __future__ import annotations

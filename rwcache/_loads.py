@@ -70,14 +70,19 @@ def _wait_for(load: _Load, key: Any) -> None:
     me = threading.get_ident()
     try:
         _awaited[me] = load
-        seen = set()
-        step: _Load | None = load
-        while step is not None and not step.over and step not in seen:
-            if step.thread == me:
-                raise RuntimeError(f"loading {key!r} needs a value whose loader waits for it")
-            seen.add(step)
-            step = _awaited.get(step.thread)
+        if _leads_to(me, load):
+            raise RuntimeError(f"loading {key!r} needs a value whose loader waits for it")
         with load.running:
             pass
     finally:
         _awaited.pop(me, None)
+
+
+def _leads_to(thread: int, load: _Load | None) -> bool:
+    seen = set()
+    while load is not None and not load.over and load not in seen:
+        if load.thread == thread:
+            return True
+        seen.add(load)
+        load = _awaited.get(load.thread)
+    return False

@@ -259,13 +259,7 @@ class RWLock:
         timed_out = False
         try:
             waiters[seat] = None
-            while not timed_out and not self._take_turn(seat, write, wait):
-                if wait.interrupt is not None:
-                    raise wait.interrupt
-                if write and self._queue.prefers == "readers":
-                    for reader in self._seated():  # out of the queue, so as to stop no reader
-                        _pass_through(reader.hold, wait.sleep_on_reader)
-                timed_out = wait.is_over()
+            timed_out = not self._take_turns(seat, write, wait)
         finally:
             waiters.pop(seat, None)
             seat.wait = wait.interrupt = None
@@ -273,6 +267,17 @@ class RWLock:
         if timed_out:
             mode = "write" if write else "read"
             raise LockTimeout(f"no {mode} lock within {timeout:g} s: {self._describe()}")
+
+    def _take_turns(self, seat: Seat, write: bool, wait: Wait) -> bool:
+        while not self._take_turn(seat, write, wait):
+            if wait.interrupt is not None:
+                raise wait.interrupt
+            if write and self._queue.prefers == "readers":
+                for reader in self._seated():  # out of the queue, so as to stop no reader
+                    _pass_through(reader.hold, wait.sleep_on_reader)
+            if wait.is_over():
+                return False
+        return True
 
     def _take_turn(self, seat: Seat, write: bool, wait: Wait) -> bool:
         queue = self._queue

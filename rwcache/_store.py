@@ -118,13 +118,7 @@ class Store:
         self._discard(log[mark:])
         try:
             self._changing = True
-            while len(log) > mark:
-                self._undo(log[-1])
-                del log[-1]
-            if self._out_of_order:
-                in_order = sorted(self.cards.items(), key=lambda item: item[1][0])
-                self.table = {key: self.table[key] for key, _ in in_order}
-                self._out_of_order = False
+            self._undo_until(mark)
         finally:
             self._changing = False
 
@@ -149,6 +143,15 @@ class Store:
             self.rollback(mark)
             raise
         return old_value
+
+    def _undo_until(self, mark: int) -> None:
+        while len(self.log) > mark:
+            self._undo(self.log[-1])
+            del self.log[-1]
+        if self._out_of_order:
+            in_order = sorted(self.cards.items(), key=lambda item: item[1][0])
+            self.table = {key: self.table[key] for key, _ in in_order}
+            self._out_of_order = False
 
     def _undo(self, entry: Undo) -> None:
         if isinstance(entry, Contents):

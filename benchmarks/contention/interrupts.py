@@ -74,6 +74,10 @@ def wedges(sides: Sides, chance: random.Random, contended: bool, patience: float
         with write():
             pass
 
+    def keep_using() -> None:
+        while not fired:  # CPython swallows an exception that strikes in a callback
+            use_once()
+
     def rival() -> None:
         with contextlib.suppress(Exception):  # a torn lock can raise anything
             while not stop.is_set():
@@ -96,8 +100,7 @@ def wedges(sides: Sides, chance: random.Random, contended: bool, patience: float
         signal.setitimer(
             signal.ITIMER_REAL, chance.uniform(0.00005, 0.002 if contended else 0.0005)
         )
-        while not fired:  # CPython swallows an exception that strikes in a callback
-            use_once()
+        keep_using()
     except (Interrupt, RuntimeError):
         armed = False
     finally:

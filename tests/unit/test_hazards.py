@@ -214,6 +214,11 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
         cache.update(a=2, b=1)
         list(cache.items())
 
+    def keep_using():
+        while armed:
+            use()
+            breathe()
+
     def handler():
         nonlocal armed
         if GREEN and not in_our_code(sys._getframe(2)):
@@ -241,9 +246,7 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
                 try:
                     armed = True
                     signal.setitimer(signal.ITIMER_REAL, chance.uniform(0.00002, 0.0005))
-                    while armed:
-                        use()
-                        breathe()
+                    keep_using()
                 except Interrupt:
                     pass
                 assert not lock._is_held_by_caller()
