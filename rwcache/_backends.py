@@ -6,7 +6,6 @@ exception tears that state, the queue is closed and its members move to a new on
 """
 
 import collections
-import contextlib
 import functools
 import threading
 from collections.abc import Callable
@@ -65,8 +64,10 @@ def _new_ticket() -> Any:
 
 
 def _call(ticket: Any) -> None:
-    with contextlib.suppress(RuntimeError):  # called twice
+    try:  # noqa: SIM105 - suppress() costs three calls in every hand-over
         ticket.release()
+    except RuntimeError:  # called twice
+        pass
 
 
 class _Mutex:
@@ -91,7 +92,8 @@ class _Mutex:
 
     def release(self) -> None:
         self._line.popleft()
-        self._call_head()
+        if self._line:
+            self._call_head()
 
     def _call_head(self) -> None:
         try:

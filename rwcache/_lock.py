@@ -127,7 +127,8 @@ class RWLock:
         )
         if not quiet and now >= self._offer_at and timeout != 0:
             self._offer_at = now + _OFFER_INTERVAL
-            time.sleep(0)
+            if not self._waiting_writers or self._queue.prefers == "readers":
+                time.sleep(0)  # a reader that is about to queue gives up the GIL anyway
         try:
             seat.busy = True
             overtakes = not self._waiting_writers or self._queue.prefers == "readers"

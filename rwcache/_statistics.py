@@ -53,9 +53,11 @@ class Meter:
             self._contended += 1
             self._timeouts += timed_out
             self._total_wait += seconds
-            self._longest_wait = max(self._longest_wait, seconds)
+            if seconds > self._longest_wait:
+                self._longest_wait = seconds
             self._total_read += on_readers
-            self._longest_read = max(self._longest_read, on_readers)
+            if on_readers > self._longest_read:
+                self._longest_read = on_readers
         finally:
             try:  # noqa: SIM105 - the release must be the first call
                 self.mutex.release()

@@ -67,8 +67,9 @@ def _peak_bytes(function: Callable[..., object], *arguments: object) -> int:
 
 
 def _contended(repeats: int) -> Iterator[Row]:
-    cells = [Cell(strategy=name, duration=3.0) for name in ("rwcache", "copy")]
-    ours, copy = (result["samples"] for result in campaign.run(cells, 2 * repeats + 1).values())
+    # Many short pairs, because a shared machine changes its speed within seconds.
+    cells = [Cell(strategy=name, duration=1.0) for name in ("rwcache", "copy")]
+    ours, copy = (result["samples"] for result in campaign.run(cells, 10 * repeats + 1).values())
     pairs = list(zip(ours, copy, strict=True))
     rates = [(1 / a["reads_per_s"], 1 / b["reads_per_s"]) for a, b in pairs]
     figures = " / ".join(
