@@ -36,7 +36,7 @@ class Interrupt(BaseException):
 
 
 def _fair() -> Sides:
-    lock: Any = rwlock.RWLockFair()
+    lock: Any = rwlock.RWLockFair(threading.Lock)  # the default was bound before any patching
     return lock.gen_rlock, lock.gen_wlock
 
 

@@ -76,7 +76,8 @@ def by_workload(results: Sequence[Result]) -> dict[str, list[Result]]:
 
 def sweep_table(name: str, results: Sequence[Result]) -> tuple[list[str], list[list[str]]]:
     field = SWEEPS[name][0]
-    return [field, *HEADINGS], [[str(result[field]), *cells(result)] for result in results]
+    rows = [[str(result[field]).removesuffix(".0"), *cells(result)] for result in results]
+    return [field, *HEADINGS], rows
 
 
 def show(document: Document) -> None:

@@ -1,5 +1,6 @@
 """Every speed and memory target beside its ratio: python -m benchmarks.contention.targets"""
 
+import itertools
 import statistics
 import sys
 import time
@@ -114,7 +115,9 @@ def _scaling(repeats: int) -> Iterator[Row]:
     sizes = {"large": events.population(10 * _CHASSIS), "small": events.population(_CHASSIS)}
     names: dict[str, Any] = {name: AgentRegistry(agents) for name, agents in sizes.items()}
     names["one"] = events.Chassis(7).agents()[0]
-    rewrite = "next(iter({0}))\nwith {0}.write() as txn: txn.discard(one.id); txn.put(one)"
+    # Not one id over and over: without the GIL, that slows down even a plain dict.
+    names["turns"] = itertools.cycle(sizes["small"][_CHASSIS:])
+    rewrite = "next(iter({0}))\nwith {0}.write() as txn: txn.put(txn.discard(next(turns).id))"
     for work, statement in (
         ("get", "{0}.get(one.id)"),
         ("find(host=...)", "{0}.find(host=one.host)"),
