@@ -1,13 +1,13 @@
 """A reader/writer-locked cache, and a registry of OVN agents on top of it."""
 
-from rwcache._agent import Agent, AgentType
-from rwcache._blocks import CacheTransaction, CacheView
-from rwcache._cache import RWCache
-from rwcache._indexes import MultiIndex
-from rwcache._lock import RWLock
-from rwcache._registry import AgentRegistry, AgentTransaction, AgentView
-from rwcache._statistics import LockStatistics, LockUser
-from rwcache._subscription import AgentEvent, EventKind, Subscription
+from rwcache._agents.agent import Agent, AgentType
+from rwcache._agents.registry import AgentRegistry, AgentTransaction, AgentView
+from rwcache._agents.subscription import AgentEvent, EventKind, Subscription
+from rwcache._cache.blocks import CacheTransaction, CacheView
+from rwcache._cache.cache import RWCache
+from rwcache._cache.indexes import MultiIndex
+from rwcache._locking.lock import RWLock
+from rwcache._locking.statistics import LockStatistics, LockUser
 from rwcache.errors import LockTimeout, LockUpgradeError
 
 __version__ = "0.1.0"

@@ -11,12 +11,12 @@ import time
 import traceback
 from pathlib import Path
 
-from rwcache import _green
+from rwcache._locking import primitives
 
 ROOT = Path(__file__).parent.parent
 BACKENDS = ("fair", "write", "read", "oslo")
 PATIENCE = 30
-GREEN = _green.is_patched()
+GREEN = primitives.is_patched()
 
 
 class Interrupt(BaseException):

@@ -19,8 +19,9 @@ from readerwriterlock import rwlock
 
 from benchmarks.contention import machine, report
 from benchmarks.contention.flags import within
-from rwcache import RWCache, RWLock, _green
-from rwcache._backends import BACKENDS
+from rwcache import RWCache, RWLock
+from rwcache._locking import primitives
+from rwcache._locking.queues import BACKENDS
 from rwcache._terminal import Parser
 
 Side = Callable[[], AbstractContextManager[Any]]
@@ -117,7 +118,7 @@ def count(subject: str, contended: bool, trials: int, seed: int) -> int:
     sys.setswitchinterval(0.0001)  # so that two threads really meet within a trial
     chance = random.Random(seed)
     # Scheduling noise must not be booked as a wedge of a lock that hardly has any.
-    often = subject.startswith("bare") or _green.is_patched()
+    often = subject.startswith("bare") or primitives.is_patched()
     patience = _WEDGED_AFTER if often else _SURELY_WEDGED_AFTER
     return sum(wedges(SUBJECTS[subject](), chance, contended, patience) for _ in range(trials))
 

@@ -19,7 +19,8 @@ import rwcache.neutron
 from benchmarks.contention.events import Chassis
 from benchmarks.contention.sources import PATIENCE, parse_remote
 from rwcache import AgentType, ovn
-from rwcache.ovn import _jsonrpc, _schema
+from rwcache.ovn._client import jsonrpc
+from rwcache.ovn._client import schema as _schema
 
 _CONTROLLERS = (AgentType.CONTROLLER.value, AgentType.GATEWAY.value)
 _POLL = 0.01
@@ -45,7 +46,7 @@ class Acks:
     def __init__(self, sb: str) -> None:
         """Make this before any thread."""
         query = {"op": "select", "table": "Chassis_Private", "where": []}
-        with _jsonrpc.Client(parse_remote(sb)[0], PATIENCE) as client:
+        with jsonrpc.Client(parse_remote(sb)[0], PATIENCE) as client:
             (found,) = client.call("transact", "OVN_Southbound", query)
         self.count = len(found["rows"])
         self.nb_cfg = max(row["nb_cfg"] for row in found["rows"]) + 1
@@ -63,7 +64,7 @@ class Acks:
             for each in rows
         ]
         if self._go.wait(PATIENCE):
-            with _jsonrpc.Client(parse_remote(sb)[0], PATIENCE) as client:
+            with jsonrpc.Client(parse_remote(sb)[0], PATIENCE) as client:
                 for update in updates:
                     client.call("transact", "OVN_Southbound", update)
 

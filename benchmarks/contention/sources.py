@@ -14,9 +14,12 @@ from benchmarks.contention.events import Changes, Chassis, Event
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategies import Strategy
 from rwcache import AgentType
-from rwcache.ovn import _jsonrpc, _mirror, _remotes, _rows, _schema
+from rwcache.ovn import _rows
+from rwcache.ovn._client import jsonrpc
+from rwcache.ovn._client import remotes as _remotes
+from rwcache.ovn._client import schema as _schema
+from rwcache.ovn._client.link import Link
 from rwcache.ovn._feed import Feed
-from rwcache.ovn._link import Link
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
 from rwcache.ovn.sandbox._chassis import addresses
 
@@ -100,7 +103,7 @@ class Ovsdb(Source):
         self._link.start(deadline)
         self._feed.wait_for_load(PATIENCE)
 
-    def _apply(self, changes: _mirror.Changes, nb_cfg: int | None) -> None:
+    def _apply(self, changes: _rows.Changes, nb_cfg: int | None) -> None:
         marker = changes.pop(_MARKER, None)
         self._strategy.apply(
             {
@@ -161,7 +164,7 @@ def _send(remote: str, schedule: list[Event], orders: Connection, far_end: Conne
     far_end.close()  # or we would not notice if the parent died
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         origin = orders.recv()
-        with _jsonrpc.Client(parse_remote(remote)[0], schedule[-1].due + PATIENCE) as client:
+        with jsonrpc.Client(parse_remote(remote)[0], schedule[-1].due + PATIENCE) as client:
             for serial, event in enumerate(schedule, 1):
                 operations = _operations(event, serial)
                 time.sleep(max(origin + event.due - time.monotonic(), 0))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
-from rwcache._agent import AgentType, api_timestamp
+from rwcache._agents.agent import AgentType, api_timestamp
 from rwcache.neutron._records import Record
 
 if TYPE_CHECKING:

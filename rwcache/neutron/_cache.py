@@ -8,12 +8,12 @@ from typing import Any
 
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
-from rwcache._agent import AgentType
+from rwcache._agents.agent import AgentType
 from rwcache.neutron import _filters
 from rwcache.neutron._agents import CLASSES, NeutronAgent
 from rwcache.neutron._records import Record, Records
+from rwcache.ovn._client.link import connection_of
 from rwcache.ovn._feed import Feed
-from rwcache.ovn._link import connection_of
 from rwcache.ovn._rows import PYTHON_AGENTS
 
 _FEED_PATIENCE = 10.0
@@ -63,7 +63,7 @@ class AgentCache:
             agent_id = kind.id_from_chassis_private(row)
             if known := records.get(agent_id):
                 return self._dress(known)
-            if claims := self._feed.mirror.claims(agent_id):
+            if claims := self._feed.claims(agent_id):
                 return self._dress(records.restore(agent_id, claims[0]))
         python_agent = agent_type in PYTHON_AGENTS
         return self._dress(records.take_row(row, python_agent=python_agent, clear_down=clear_down))

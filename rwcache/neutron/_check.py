@@ -6,7 +6,7 @@ import importlib
 import inspect
 from typing import Any
 
-from rwcache._agent import Agent, AgentType
+from rwcache._agents.agent import Agent, AgentType
 
 _MODULE = "neutron.plugins.ml2.drivers.ovn.agent.neutron_agent"
 _CACHE_METHODS = {

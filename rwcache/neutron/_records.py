@@ -6,10 +6,9 @@ from typing import Any, cast
 
 from oslo_config import cfg
 
-from rwcache._agent import EXPIRED, Agent
-from rwcache._registry import AgentRegistry, AgentTransaction
-from rwcache.ovn._mirror import Changes
-from rwcache.ovn._rows import Member, Node, read_node
+from rwcache._agents.agent import EXPIRED, Agent
+from rwcache._agents.registry import AgentRegistry, AgentTransaction
+from rwcache.ovn._rows import Changes, Member, Node, read_node
 
 
 @dataclasses.dataclass(frozen=True, slots=True, kw_only=True)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ovsdbapp.backend.ovs_idl import command
 
-from rwcache.ovn._mirror import Mirror
+from rwcache.ovn._nodes import Mirror
 from rwcache.ovn._rows import CONTROLLER_DESCRIPTION, PYTHON_AGENTS
 
 LAST_PING = "neutron:liveness_check_at"

@@ -12,10 +12,10 @@ from collections.abc import Callable
 from typing import Any
 from uuid import UUID
 
-from rwcache._backlog import Backlog
-from rwcache.ovn import _transport
-from rwcache.ovn._mirror import Changes, Mirror
-from rwcache.ovn._rows import Node, read_committed
+from rwcache._cache.backlog import Backlog
+from rwcache.ovn._client import transport
+from rwcache.ovn._nodes import Mirror
+from rwcache.ovn._rows import Changes, Node, read_committed
 from rwcache.ovn._tap import Tap
 
 LOG = logging.getLogger("rwcache.ovn")
@@ -82,6 +82,10 @@ class Feed:
             self._tap.add(self)
             self.collect(False)
         self._writer.start()
+
+    def claims(self, agent_id: str) -> tuple[Node, ...]:
+        """Return the nodes that have this id, the one that is listed first."""
+        return self.mirror.claims(agent_id)
 
     def note(self, row: Any) -> None:
         table = row._table.name
@@ -190,12 +194,12 @@ class Feed:
             problem = ""
             if self._lost_at is not None:
                 moments.append(self._lost_at)
-                problem = _transport.problem_of(name) or "waiting for the database"
+                problem = transport.problem_of(name) or "waiting for the database"
             return Status(
                 connected=self._lost_at is None,
                 stale_for=time.monotonic() - min(moments) if moments else 0.0,
                 backlog=len({key for batch in batches for key in batch.changes}),
-                remote=_transport.remote_of(name),
+                remote=transport.remote_of(name),
                 problem="closed" if self._closed else problem,
             )
 

@@ -6,7 +6,8 @@ import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from rwcache._agent import EXPIRED, Agent, AgentType, expiry, keeps_up
+from rwcache._agents.agent import EXPIRED, Agent, AgentType
+from rwcache._agents.liveness import expiry, keeps_up
 
 LOG = logging.getLogger("rwcache.ovn")
 
@@ -96,6 +97,9 @@ class Node(NamedTuple):
             self.expires_at(member, nb_cfg, down_after),
         )
 
+
+# For each agent id, the node that now has it, or None.
+Changes = dict[str, Node | None]
 
 Read = Callable[[Any, str, Any], Any]
 

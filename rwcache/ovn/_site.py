@@ -10,13 +10,15 @@ import time
 from collections.abc import Iterable
 from typing import Any, Self
 
-from rwcache import _fork
-from rwcache._lock import RWLock
-from rwcache._registry import AgentRegistry
-from rwcache.ovn import _commands, _remotes, _schema
+from rwcache._agents.registry import AgentRegistry
+from rwcache._locking import fork
+from rwcache._locking.lock import RWLock
+from rwcache.ovn import _commands
+from rwcache.ovn._client import remotes as _remotes
+from rwcache.ovn._client import schema as _schema
+from rwcache.ovn._client.link import Link, borrow, execute
 from rwcache.ovn._feed import Feed, Status
-from rwcache.ovn._link import Link, borrow, execute
-from rwcache.ovn._mirror import Changes
+from rwcache.ovn._rows import Changes
 from rwcache.ovn.errors import ForkedError, OperationError, OvnError, UnreachableError
 
 LOG = logging.getLogger("rwcache.ovn")
@@ -58,7 +60,7 @@ class Site:
         self._pinger: threading.Thread | None = None
         self._forked_at: float | None = None
         self._feed = Feed(sb, self._apply)
-        _fork.register(self)
+        fork.register(self._after_fork)
 
     @property
     def agents(self) -> AgentRegistry:
@@ -159,7 +161,8 @@ class Site:
 
     def _patience(self) -> float:
         """The writer cannot finish while our own caller holds the lock."""
-        return 0 if self._agents.lock._is_held_by_caller() else _READER_PATIENCE
+        lock = self._agents.lock
+        return 0 if lock.is_reading() or lock.is_writing() else _READER_PATIENCE
 
     def _check_open(self) -> None:
         if self._forked_at is not None:

@@ -11,7 +11,11 @@ import threading
 import types
 from unittest import mock
 
-from rwcache import _backends, _green, _lock, _seat, _waiting
+from rwcache._locking import lock as _lock
+from rwcache._locking import primitives
+from rwcache._locking import queues as _backends
+from rwcache._locking import seat as _seat
+from rwcache._locking import waiting as _waiting
 from tests.support import PATIENCE, Interrupt
 
 TRACED = ("rwcache._", "readerwriterlock.", "fasteners.")
@@ -58,7 +62,7 @@ class Scheduler:
         threads.RLock = lambda: Lock(self, reentrant=True)
         clock = types.SimpleNamespace(monotonic=lambda: self.now, sleep=lambda _: self.switch())
         with contextlib.ExitStack() as stack:
-            for module in (_backends, _green, _lock, _seat, _waiting):
+            for module in (_backends, primitives, _lock, _seat, _waiting):
                 stack.enter_context(mock.patch.object(module, "threading", threads))
             for module in (_lock, _waiting):
                 stack.enter_context(mock.patch.object(module, "time", clock))

@@ -232,7 +232,7 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
         import eventlet
 
         module = frame.f_globals["__name__"]
-        ours = module.startswith("rwcache") and module != "rwcache._green"
+        ours = module.startswith("rwcache") and module != "rwcache._locking.primitives"
         return ours and eventlet.getcurrent() is this_thread
 
     this_thread = sys.modules["eventlet"].getcurrent() if GREEN else None

@@ -4,7 +4,8 @@ import threading
 
 import pytest
 
-from rwcache import LockUpgradeError, RWCache, _loads
+from rwcache import LockUpgradeError, RWCache
+from rwcache._cache import loads
 from tests.support import PATIENCE, Interrupt, enter, in_child, until
 
 
@@ -41,7 +42,7 @@ def test_threads_that_miss_together_share_one_load(threads, outcome):
     cache = RWCache()
     loader, first = start_load(threads, cache, outcome)
     others = [threads.start(attempt, cache, "k", loader) for _ in range(4)]
-    until(lambda: len(_loads._awaited) == 4)
+    until(lambda: len(loads._awaited) == 4)
     assert enter(cache.write(timeout=0))
     assert cache.get_or_load("other", str.upper) == "OTHER"
     loader.finish.set()
@@ -61,7 +62,7 @@ def test_an_interrupted_load_passes_to_a_waiter(threads):
     cache = RWCache()
     loader, _ = start_load(threads, cache, Interrupt())
     second = threads.start(cache.get_or_load, "k", str.upper)
-    until(lambda: _loads._awaited)
+    until(lambda: loads._awaited)
     loader.finish.set()
     assert second.result(PATIENCE) == "K"
 
@@ -120,7 +121,7 @@ def test_an_interrupt_after_a_load_does_not_pin_its_value(monkeypatch):
 
     cache = RWCache()
     with monkeypatch.context() as patch, pytest.raises(Interrupt):
-        patch.setattr(_loads.Loads, "_retire", strike)
+        patch.setattr(loads.Loads, "_retire", strike)
         cache.get_or_load("k", str)
     del cache["k"]
     assert cache.get_or_load("k", str.upper) == cache["k"] == "K"

@@ -6,7 +6,8 @@ import time
 
 import pytest
 
-from rwcache import Agent, AgentRegistry, AgentType, _subscription
+from rwcache import Agent, AgentRegistry, AgentType
+from rwcache._agents import subscription
 from tests.support import PATIENCE, Interrupt, enter, until
 
 A = Agent("a", AgentType.CONTROLLER, "h", "a")
@@ -80,7 +81,7 @@ def test_a_failing_subscriber_is_logged_and_goes_on(registry, events, caplog):
 
 
 def test_a_slow_subscriber_has_a_bounded_backlog_and_is_told(registry, monkeypatch, caplog):
-    monkeypatch.setattr(_subscription, "BACKLOG_LIMIT", 10)
+    monkeypatch.setattr(subscription, "BACKLOG_LIMIT", 10)
     go, seen = threading.Event(), []
     with registry.subscribe(lambda event: go.wait(PATIENCE) and seen.append(event)) as slow:
         for number in range(500):

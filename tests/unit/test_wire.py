@@ -6,7 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rwcache.ovn import BadRemoteError, _jsonrpc, _remotes
+from rwcache.ovn import BadRemoteError
+from rwcache.ovn._client import jsonrpc
+from rwcache.ovn._client import remotes as _remotes
 
 JSON = st.recursive(
     st.none()
@@ -72,7 +74,7 @@ def test_a_malformed_remote_is_named(text):
 @given(st.lists(st.fixed_dictionaries({"v": JSON}), max_size=4), st.integers(1, 40), st.booleans())
 def test_messages_survive_any_cut(messages, size, ascii_only):
     stream = "\n".join(json.dumps(m, ensure_ascii=ascii_only) for m in messages).encode()
-    decoder = _jsonrpc.Decoder()
+    decoder = jsonrpc.Decoder()
     chunks = (stream[at : at + size] for at in range(0, len(stream), size))
     assert [message for chunk in chunks for message in decoder.feed(chunk)] == messages
 
@@ -80,4 +82,4 @@ def test_messages_survive_any_cut(messages, size, ascii_only):
 @pytest.mark.parametrize("junk", [b"HTTP/1.1 400", b'{"a": ]], "b": 1, "c": 2222222}'])
 def test_junk_is_an_error(junk):
     with pytest.raises(ValueError, match="not JSON-RPC"):
-        _jsonrpc.Decoder().feed(junk)
+        jsonrpc.Decoder().feed(junk)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypedDict, Unpack
 
-from rwcache._agent import AgentType
+from rwcache._agents.agent import AgentType
 from rwcache.ovn import _rows
 
 Operation = dict[str, Any]

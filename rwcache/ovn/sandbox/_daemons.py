@@ -10,8 +10,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from rwcache.ovn._jsonrpc import Client, RpcError
-from rwcache.ovn._remotes import Remote
+from rwcache.ovn._client.jsonrpc import Client, RpcError
+from rwcache.ovn._client.remotes import Remote
 from rwcache.ovn.errors import SandboxError
 
 PATIENCE = 60.0

@@ -5,13 +5,10 @@ from collections.abc import Collection, Iterable
 from typing import Any
 from uuid import UUID
 
-from rwcache._agent import keeps_up
-from rwcache.ovn._rows import Node, read_committed, read_node
+from rwcache._agents.liveness import keeps_up
+from rwcache.ovn._rows import Changes, Node, read_committed, read_node
 
 LOG = logging.getLogger("rwcache.ovn")
-
-# For each agent id, the node that now has it, or None.
-Changes = dict[str, Node | None]
 
 
 class Mirror:

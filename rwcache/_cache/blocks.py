@@ -6,11 +6,11 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any, NoReturn, Self, TypeVar
 
-from rwcache._guards import Block
-from rwcache._lock import RWLock
-from rwcache._mapping import LockedMapping, as_dict
-from rwcache._seat import Seat
-from rwcache._store import MISSING, Contents, Store
+from rwcache._cache.mapping import LockedMapping, as_dict
+from rwcache._cache.store import MISSING, Contents, Store
+from rwcache._locking.guards import Block
+from rwcache._locking.lock import RWLock
+from rwcache._locking.seat import Seat
 
 K = TypeVar("K")
 V = TypeVar("V")

@@ -8,9 +8,9 @@ import types
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from rwcache import _fork
-from rwcache._indexes import Filing, Indexes, IndexFunction
-from rwcache._lock import RWLock
+from rwcache._cache.indexes import Filing, Indexes, IndexFunction
+from rwcache._locking import fork
+from rwcache._locking.lock import RWLock
 
 MISSING: Any = object()
 
@@ -64,7 +64,7 @@ class Store:
         self._lent = False  # an iterator has been made since the last change
         self._changing = False
         self._out_of_order = False
-        _fork.register(self)
+        fork.register(self._after_fork)
 
     def lend(self, part: Callable[[dict[Any, Any]], Iterator[Any]]) -> Iterator[Any]:
         """Return an iterator that later changes do not reach."""

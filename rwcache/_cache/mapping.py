@@ -16,7 +16,7 @@ from collections.abc import (
 )
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from rwcache._store import Store
+from rwcache._cache.store import Store
 
 K = TypeVar("K")
 V = TypeVar("V")

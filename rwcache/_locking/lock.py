@@ -18,12 +18,12 @@ import time
 import weakref
 from typing import Any
 
-from rwcache import _fork, _green
-from rwcache._backends import BACKENDS, Closed, Sleep
-from rwcache._guards import Block, Guard, ReadGuard, check_timeout
-from rwcache._seat import Seat, current_task, new_seats
-from rwcache._statistics import LockStatistics, LockUser, Meter
-from rwcache._waiting import Wait
+from rwcache._locking import fork, primitives
+from rwcache._locking.guards import Block, Guard, ReadGuard, check_timeout
+from rwcache._locking.queues import BACKENDS, Closed, Sleep
+from rwcache._locking.seat import Seat, current_task, new_seats
+from rwcache._locking.statistics import LockStatistics, LockUser, Meter
+from rwcache._locking.waiting import Wait
 from rwcache.errors import LockTimeout, LockUpgradeError
 
 LOG = logging.getLogger("rwcache.lock")
@@ -54,12 +54,12 @@ class RWLock:
         self._warn_after = warn_after
         self._get_ident = threading.get_ident
         self._offers_gil = (
-            getattr(sys, "_is_gil_enabled", lambda: True)() and not _green.is_patched()
+            getattr(sys, "_is_gil_enabled", lambda: True)() and not primitives.is_patched()
         )
 
         self._table: set[weakref.ref[Seat]] = set()  # every seat that may be reading
         self._seats = new_seats(self._table)
-        self._gate = _green.new_rlock()
+        self._gate = primitives.new_rlock()
         self._owner: Seat | None = None  # has the gate; may still be waiting for readers
         # None during a write, and a new object after it: lets a cache read without locking.
         self._stamp: object = object()
@@ -74,7 +74,7 @@ class RWLock:
 
         self._reader = ReadGuard(self, None)
         self._writer: Guard[None] = Guard(self, _WriteBlock, None)
-        _fork.register(self)
+        fork.register(self._after_fork)
 
     @property
     def backend(self) -> str:
@@ -87,6 +87,14 @@ class RWLock:
     def write(self, timeout: float | None = None) -> contextlib.AbstractContextManager[None, None]:
         """Hold the lock alone for a `with` block. Writes nest, but not inside a read."""
         return self._writer if timeout is None else Guard(self, _WriteBlock, timeout)
+
+    def is_reading(self) -> bool:
+        """Whether the calling thread holds a read."""
+        return bool(self._seats.seat.hold._is_owned())
+
+    def is_writing(self) -> bool:
+        """Whether the calling thread holds the write lock."""
+        return bool(self._seats.seat.writes)
 
     def statistics(self) -> LockStatistics:
         """Return who holds and who waits, and how long that has taken. Never blocks."""
@@ -337,9 +345,9 @@ class RWLock:
             survivor.hold._at_fork_reinit()  # a writer may have been unseating it
         if self._owner is not survivor:
             self._owner = None
-            self._gate = _green.new_rlock()
+            self._gate = primitives.new_rlock()
             self._stamp = object()
-        self._meter.mutex = _green.new_rlock()
+        self._meter.mutex = primitives.new_rlock()
         self._queue = self._queue.successor()
         self._waiting_readers.clear()
         self._waiting_writers.clear()

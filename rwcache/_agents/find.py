@@ -5,9 +5,9 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from rwcache._agent import Agent, agent_type
-from rwcache._indexes import IndexFunction, MultiIndex
-from rwcache._store import Store
+from rwcache._agents.agent import Agent, agent_type
+from rwcache._cache.indexes import IndexFunction, MultiIndex
+from rwcache._cache.store import Store
 
 # From the most selective to the least: a query starts from the first one that it names.
 INDEXES: Mapping[str, IndexFunction[Agent]] = {

@@ -13,11 +13,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Self
 
-from rwcache import _fork
-from rwcache._agent import NEVER, Agent
-from rwcache._backlog import Backlog
-from rwcache._cache import RWCache
-from rwcache._store import MISSING, Contents, Undo
+from rwcache._agents.agent import NEVER, Agent
+from rwcache._cache.backlog import Backlog
+from rwcache._cache.cache import RWCache
+from rwcache._cache.store import MISSING, Contents, Undo
+from rwcache._locking import fork
 
 LOG = logging.getLogger("rwcache.subscription")
 
@@ -58,7 +58,7 @@ class Publisher:
     def __init__(self, cache: RWCache[str, Agent]) -> None:
         self._store = cache._store
         self._subscriptions: set[Subscription] = set()
-        _fork.register(self)
+        fork.register(self._after_fork)
 
     def subscribe(self, callback: Callable[[AgentEvent], object], initial: bool) -> Subscription:
         """The caller holds the read lock, so no commit falls between the copy and the hook."""

@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from rwcache.ovn._jsonrpc import Client, RpcError
-from rwcache.ovn._remotes import Remote, describe
+from rwcache.ovn._client.jsonrpc import Client, RpcError
+from rwcache.ovn._client.remotes import Remote, describe
 from rwcache.ovn.errors import (
     OvnError,
     SchemaError,

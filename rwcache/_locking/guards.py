@@ -18,8 +18,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 if TYPE_CHECKING:
-    from rwcache._lock import RWLock
-    from rwcache._seat import Seat
+    from rwcache._locking.lock import RWLock
+    from rwcache._locking.seat import Seat
 
 T = TypeVar("T")
 

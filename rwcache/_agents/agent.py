@@ -1,4 +1,4 @@
-"""An OVN agent as an immutable record, and the rule for whether it is alive."""
+"""An OVN agent as an immutable record."""
 
 import dataclasses
 import datetime
@@ -154,19 +154,3 @@ def _second(moment: datetime.datetime | None) -> float:
 def api_timestamp(moment: datetime.datetime | None) -> datetime.datetime:
     """Naive UTC in whole seconds, as Neutron shows a heartbeat."""
     return _EPOCH + datetime.timedelta(0, _second(moment))
-
-
-def keeps_up(counter: int, nb_cfg: int) -> bool:
-    """One behind is fine: the latest ping may still be on its way."""
-    return nb_cfg - counter <= 1
-
-
-def expiry(
-    counter: int | None, heartbeat: float | None, nb_cfg: int | None, down_after: float
-) -> float:
-    """Return when an agent goes down. With no `nb_cfg`, only its heartbeat counts."""
-    if counter is None:  # unreadable
-        return EXPIRED
-    if nb_cfg is not None and keeps_up(counter, nb_cfg):
-        return NEVER
-    return EXPIRED if heartbeat is None else heartbeat + down_after

@@ -7,11 +7,11 @@ import threading
 import weakref
 from typing import TYPE_CHECKING, Any
 
-from rwcache import _green
+from rwcache._locking import primitives
 
 if TYPE_CHECKING:
-    from rwcache._guards import Block
-    from rwcache._waiting import Wait
+    from rwcache._locking.guards import Block
+    from rwcache._locking.waiting import Wait
 
 
 class Seat:
@@ -41,7 +41,7 @@ class Seat:
     )
 
     def __init__(self, table: set[weakref.ref[Seat]]) -> None:
-        self.hold = _green.new_rlock()
+        self.hold = primitives.new_rlock()
         self.leave = self.hold.__exit__
         self.ident = threading.get_ident()
         self.name = threading.current_thread().name  # the object would keep a greenlet alive

@@ -6,7 +6,7 @@ import re
 import time
 from typing import Any, Self
 
-from rwcache.ovn._remotes import Remote
+from rwcache.ovn._client.remotes import Remote
 
 READ_SIZE = 1 << 16
 _START = re.compile(r"\S|\Z")

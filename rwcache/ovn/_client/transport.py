@@ -14,8 +14,8 @@ from typing import Any
 
 from ovs import jsonrpc, stream, util
 
-from rwcache.ovn._jsonrpc import READ_SIZE, Decoder
-from rwcache.ovn._remotes import Remote, describe
+from rwcache.ovn._client.jsonrpc import READ_SIZE, Decoder
+from rwcache.ovn._client.remotes import Remote, describe
 
 _METHOD = "rwcache"
 _CONNECT_TIMEOUT = 3.0

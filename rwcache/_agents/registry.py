@@ -7,15 +7,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NoReturn, TypedDict, Unpack
 
-from rwcache import _find
-from rwcache._agent import Agent
-from rwcache._blocks import ReadBlock, WriteBlock
-from rwcache._cache import RWCache
-from rwcache._guards import Guard
-from rwcache._lock import RWLock
-from rwcache._mapping import iter_values
-from rwcache._store import MISSING, Contents, Store
-from rwcache._subscription import AgentEvent, Publisher, Subscription
+from rwcache._agents import find
+from rwcache._agents.agent import Agent
+from rwcache._agents.subscription import AgentEvent, Publisher, Subscription
+from rwcache._cache.blocks import ReadBlock, WriteBlock
+from rwcache._cache.cache import RWCache
+from rwcache._cache.mapping import iter_values
+from rwcache._cache.store import MISSING, Contents, Store
+from rwcache._locking.guards import Guard
+from rwcache._locking.lock import RWLock
 
 
 class Filters(TypedDict, total=False):
@@ -50,7 +50,7 @@ class _LockedAgents:
 
     def find(self, **filters: Unpack[Filters]) -> list[Agent]:
         """As `AgentRegistry.find`."""
-        return _find.run(self._store, _find.parse(filters))
+        return find.run(self._store, find.parse(filters))
 
 
 class AgentView(ReadBlock, _LockedAgents):
@@ -75,7 +75,7 @@ class AgentTransaction(WriteBlock, _LockedAgents):
 
     def replace(self, agents: Iterable[Agent]) -> None:
         """Make `agents` the whole of the registry."""
-        self._store.replace(Contents.build({_id_of(a): a for a in agents}, _find.INDEXES))
+        self._store.replace(Contents.build({_id_of(a): a for a in agents}, find.INDEXES))
 
 
 class AgentRegistry:
@@ -83,7 +83,7 @@ class AgentRegistry:
 
     def __init__(self, agents: Iterable[Agent] = (), *, lock: RWLock | None = None) -> None:
         self._cache: RWCache[str, Agent] = RWCache(
-            {_id_of(agent): agent for agent in agents}, indexes=_find.INDEXES, lock=lock
+            {_id_of(agent): agent for agent in agents}, indexes=find.INDEXES, lock=lock
         )
         self._publisher = Publisher(self._cache)
 
@@ -126,7 +126,7 @@ class AgentRegistry:
 
         A filter takes one value or a collection of them; None is the same as leaving it out.
         """
-        return self._cache._peek(_find.run, _find.parse(filters))
+        return self._cache._peek(find.run, find.parse(filters))
 
     def subscribe(
         self, callback: Callable[[AgentEvent], object], *, initial: bool = False

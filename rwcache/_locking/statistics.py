@@ -3,7 +3,7 @@
 import dataclasses
 from typing import Literal, NamedTuple
 
-from rwcache import _green
+from rwcache._locking import primitives
 
 
 class LockUser(NamedTuple):
@@ -42,7 +42,7 @@ class LockStatistics:
 class Meter:
     def __init__(self) -> None:
         self.total_write = self.longest_write = 0.0  # changed only under the write lock
-        self.mutex = _green.new_rlock()  # guards the rest
+        self.mutex = primitives.new_rlock()  # guards the rest
         self._contended = self._timeouts = 0
         self._total_wait = self._longest_wait = 0.0
         self._total_read = self._longest_read = 0.0

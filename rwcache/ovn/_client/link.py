@@ -10,9 +10,10 @@ from ovs.db import idl
 from ovsdbapp import exceptions
 from ovsdbapp.backend.ovs_idl import connection, idlutils, transaction
 
-from rwcache import _green
-from rwcache.ovn import _schema, _transport
-from rwcache.ovn._remotes import Remote
+from rwcache._locking import primitives
+from rwcache.ovn._client import schema as _schema
+from rwcache.ovn._client import transport
+from rwcache.ovn._client.remotes import Remote
 from rwcache.ovn.errors import OperationError, UnreachableError
 
 _BACKOFF_MS = (1000, 2000)
@@ -22,12 +23,12 @@ _FROM_SCRATCH = str(uuid.UUID(int=0))
 
 class _Idl(connection.OvsdbIdl):
     def __init__(self, remotes: list[Remote], helper: Any, probe_interval: float) -> None:
-        self._endpoints = [_transport.Endpoint(remote) for remote in remotes]
+        self._endpoints = [transport.Endpoint(remote) for remote in remotes]
         names = [endpoint.name for endpoint in self._endpoints]
         super().__init__(
             ",".join(names), helper, probe_interval=int(probe_interval * 1000), leader_only=False
         )
-        self._session.__class__ = _transport.Session
+        self._session.__class__ = transport.Session
         self._session.reconnect.set_backoff(*_BACKOFF_MS)
         self.closing = self.committing = False
         self.callers: set[object] = set()  # transactions that somebody waits for
@@ -44,7 +45,7 @@ class _Idl(connection.OvsdbIdl):
 
     def cooperative_yield(self) -> None:
         # Between real threads, this sleep for each row only hands the GIL away.
-        if _green.is_patched():
+        if primitives.is_patched():
             time.sleep(0)
 
     def wait(self, waiter: Any) -> None:
@@ -176,7 +177,7 @@ def execute(link: Any, command: Any, timeout: float) -> Any:
     """Commit one command through an ovsdbapp Connection, ours or an application's."""
     txn = _Transaction(link, link, timeout, check_error=True, log_errors=False)
     txn.add(command)
-    remote = _transport.remote_of(link.idl.session_name())
+    remote = transport.remote_of(link.idl.session_name())
     try:
         txn.commit()
     except exceptions.TimeoutException:

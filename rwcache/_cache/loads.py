@@ -4,8 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from rwcache import _fork
-from rwcache._store import MISSING
+from rwcache._cache.store import MISSING
+from rwcache._locking import fork
 
 
 class _Load:
@@ -26,7 +26,7 @@ _awaited: dict[int, _Load] = {}
 class Loads:
     def __init__(self) -> None:
         self._loads: dict[Any, _Load] = {}
-        _fork.register(self)
+        fork.register(self._after_fork)
 
     def share(self, key: Any, load: Callable[[], Any]) -> Any:
         """Return `load()`, or the outcome of the call that another thread has under way."""

@@ -15,13 +15,13 @@ from collections.abc import (
 from contextlib import AbstractContextManager
 from typing import Any, Self, TypeVar, overload
 
-from rwcache._blocks import CacheTransaction, CacheView
-from rwcache._guards import Guard
-from rwcache._indexes import IndexFunction
-from rwcache._loads import Loads
-from rwcache._lock import RWLock, upgrade_error
-from rwcache._mapping import Part, Readable, as_dict
-from rwcache._store import MISSING, Contents, Store
+from rwcache._cache.blocks import CacheTransaction, CacheView
+from rwcache._cache.indexes import IndexFunction
+from rwcache._cache.loads import Loads
+from rwcache._cache.mapping import Part, Readable, as_dict
+from rwcache._cache.store import MISSING, Contents, Store
+from rwcache._locking.guards import Guard
+from rwcache._locking.lock import RWLock, upgrade_error
 
 K = TypeVar("K")
 V = TypeVar("V")

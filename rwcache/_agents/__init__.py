@@ -1,0 +1,1 @@
+"""OVN agents as records, and a registry of them on top of the cache."""

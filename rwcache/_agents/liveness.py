@@ -1,0 +1,19 @@
+"""The rule for whether an agent is alive."""
+
+from rwcache._agents.agent import EXPIRED, NEVER
+
+
+def keeps_up(counter: int, nb_cfg: int) -> bool:
+    """One behind is fine: the latest ping may still be on its way."""
+    return nb_cfg - counter <= 1
+
+
+def expiry(
+    counter: int | None, heartbeat: float | None, nb_cfg: int | None, down_after: float
+) -> float:
+    """Return when an agent goes down. With no `nb_cfg`, only its heartbeat counts."""
+    if counter is None:  # unreadable
+        return EXPIRED
+    if nb_cfg is not None and keeps_up(counter, nb_cfg):
+        return NEVER
+    return EXPIRED if heartbeat is None else heartbeat + down_after

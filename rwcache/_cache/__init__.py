@@ -1,0 +1,1 @@
+"""A mapping under that lock: table, indexes, transactions, versions, loads, subscriptions."""

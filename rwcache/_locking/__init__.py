@@ -1,0 +1,1 @@
+"""The reader/writer lock. It holds no data."""

@@ -1,0 +1,1 @@
+"""How we talk to an OVSDB server: remotes, sockets, schemas and ovsdbapp connections."""
