@@ -1,3 +1,3 @@
 """Lock or copy? Readers of a table of agents, against the writers that keep it current."""
 
-import rwcache.ovn  # noqa: F401 - first, because it imports python-ovs without eventlet's warning
+import benchmarks.shared  # noqa: F401 - first, for the order of its imports

@@ -5,7 +5,8 @@ import signal
 import sys
 from argparse import Namespace
 
-from benchmarks.contention import campaign, flags, report
+from benchmarks.contention import campaign, flags
+from benchmarks.contention.output import report
 from rwcache._terminal import stop_printing
 from rwcache.ovn import OvnError
 
@@ -32,11 +33,11 @@ def _run(given: Namespace) -> None:
     if old:
         report.compare(old, document)
     if given.report:
-        from benchmarks.contention import page
+        from benchmarks.contention.output import page
 
         given.report.write_text(page.render(document), encoding="utf-8")
     if given.plot:
-        from benchmarks.contention import plots
+        from benchmarks.contention.output import plots
 
         chosen = [result for result in document["results"] if result["strategy"] in _PLOTTED]
         plots.bars(chosen or document["results"]).savefig(given.plot, dpi=110)

@@ -13,8 +13,11 @@ from typing import Any
 from rich.console import Console
 from rich.progress import Progress
 
-from benchmarks.contention import machine, runner, sources, strategies
+from benchmarks.contention import runner, sources, strategies
 from benchmarks.contention.settings import Cell
+from benchmarks.shared import machine
+from benchmarks.shared.database import filled_sandbox
+from benchmarks.shared.processes import in_fresh_process
 
 FORMAT = 1
 
@@ -44,7 +47,7 @@ def run(cells: Iterable[Cell], repeats: int) -> dict[Cell, Result]:
     samples: dict[Cell, list[runner.Sample]] = {cell: [] for cell in cells}
     with contextlib.ExitStack() as stack:
         sizes = {cell.chassis for cell in samples if cell.source == "ovsdb"}
-        labs = {size: stack.enter_context(sources.database(size)) for size in sizes}
+        labs = {size: stack.enter_context(filled_sandbox(size)) for size in sizes}
         # Drawn only between measurements, so that it takes no CPU from them.
         console = Console(stderr=True)
         bar = Progress(console=console, auto_refresh=False, disable=not console.is_terminal)
@@ -54,7 +57,7 @@ def run(cells: Iterable[Cell], repeats: int) -> dict[Cell, Result]:
             lab = labs[cell.chassis] if cell.source == "ovsdb" else None
             if lab is not None:
                 sources.reset(lab, cell)
-            samples[cell].append(runner.in_fresh_process(runner.measure, cell, lab and lab.sb))
+            samples[cell].append(in_fresh_process(runner.measure, cell, lab.sb if lab else None))
             bar.advance(task)
     return {cell: _sum_up(cell, found) for cell, found in samples.items()}
 

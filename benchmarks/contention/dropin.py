@@ -1,11 +1,13 @@
 """Stock Neutron against the drop-in, on one database: python -m benchmarks.contention.dropin"""
 
+import importlib.util
 import sys
 
-from benchmarks.contention import rounds, scoreboard, sources, strategies
-from benchmarks.contention.flags import within
-from benchmarks.contention.runner import in_fresh_process
-from benchmarks.contention.scoreboard import Row, compare
+from benchmarks.shared import neutron_round, scoreboard
+from benchmarks.shared.database import filled_sandbox
+from benchmarks.shared.flags import within
+from benchmarks.shared.processes import in_fresh_process
+from benchmarks.shared.scoreboard import Row, compare
 from rwcache._terminal import Parser
 
 _FULL_SIZE = 5000
@@ -13,9 +15,12 @@ _LOOKUP_TARGET_PER_CHASSIS = 2  # stock time grows with the site: 10,000x at 5,0
 
 
 def measure(chassis: int, repeats: int) -> list[Row]:
-    with sources.database(chassis) as lab:
+    with filled_sandbox(chassis) as lab:
         runs = [
-            [in_fresh_process(rounds.neutron, lab.sb, lab.nb, drop_in) for drop_in in (True, False)]
+            [
+                in_fresh_process(neutron_round.measure, lab.sb, lab.nb, drop_in)
+                for drop_in in (True, False)
+            ]
             for _ in range(repeats)
         ]
 
@@ -35,7 +40,7 @@ def main() -> int:
     parser.add_argument("--chassis", type=within(int, 50_000), nargs="+", default=[500, _FULL_SIZE])
     parser.add_argument("--repeats", type=within(int, 100), default=3)
     given = parser.parse_args()
-    if not strategies.is_installed("neutron"):
+    if not importlib.util.find_spec("neutron"):
         parser.error("this needs Neutron, which comes with rwcache's extra [neutron]")
     return scoreboard.show([row for size in given.chassis for row in measure(size, given.repeats)])
 

@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import importlib.util
-import os
 import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,27 +11,13 @@ from benchmarks.contention import strategies
 from benchmarks.contention.campaign import SWEEPS
 from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, Cell
 from benchmarks.contention.workloads import WORKLOADS
+from benchmarks.shared.flags import output_file, within
 from rwcache._terminal import Parser
 
 _QUICK = {"agents": 1000, "duration": 0.12, "rate": 250.0, "repeats": 1}
 _FIELDS = [
     field.name for field in dataclasses.fields(Cell) if field.name not in ("workload", "strategy")
 ]
-
-
-def within(kind: Callable[[str], float], most: float) -> Callable[[str], float]:
-    def convert(text: str) -> float:
-        try:
-            if 0 < kind(text) <= most:
-                return kind(text)
-        except ValueError:
-            pass
-        what = "a whole number" if kind is int else "a number"
-        raise argparse.ArgumentTypeError(
-            f"expected {what} above 0 and up to {most:,}, not {text!r}"
-        )
-
-    return convert
 
 
 def _names(known: Sequence[str]) -> Callable[[str], list[str]]:
@@ -46,14 +31,6 @@ def _names(known: Sequence[str]) -> Callable[[str], list[str]]:
         )
 
     return convert
-
-
-def _output(text: str) -> Path:
-    """Checked now, so that a long run is not lost at its end."""
-    path = Path(text)
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise argparse.ArgumentTypeError(f"cannot write {text!r}")
-    return path
 
 
 def parser() -> Parser:
@@ -77,9 +54,9 @@ def parser() -> Parser:
         text = f"a comma list of: {', '.join(known)}, all"
         add(f"--{flag}", type=_names(list(known)), action="extend", metavar="NAMES", help=text)
     add("--python", action="append", default=[], help="also run under this interpreter")
-    add("--json", type=_output, metavar="FILE", help="write the results, with raw samples")
-    add("--report", type=_output, metavar="FILE.html", help="write a page with plots")
-    add("--plot", type=_output, metavar="FILE.png", help="write the main plot alone")
+    add("--json", type=output_file, metavar="FILE", help="write the results, with raw samples")
+    add("--report", type=output_file, metavar="FILE.html", help="write a page with plots")
+    add("--plot", type=output_file, metavar="FILE.png", help="write the main plot alone")
     add("--compare", type=Path, metavar="OLD.json", help="show the change since an earlier run")
     add("--load", type=Path, metavar="FILE.json", help="show these results; measure nothing")
     return flags

@@ -17,8 +17,8 @@ from typing import Any
 from oslo_concurrency import lockutils
 from readerwriterlock import rwlock
 
-from benchmarks.contention import machine, report
-from benchmarks.contention.flags import within
+from benchmarks.shared import machine, text
+from benchmarks.shared.flags import within
 from rwcache import RWCache, RWLock
 from rwcache._locking import primitives
 from rwcache._locking.queues import BACKENDS
@@ -149,7 +149,7 @@ def main() -> int:
         for subject in SUBJECTS
     ]
     title = f"Wedged in {trials:,} interrupts; {machine.label(machine.describe())}"
-    report.table(title, ("lock", *cases), rows)
+    text.table(title, ("lock", *cases), rows)
     return 0
 
 

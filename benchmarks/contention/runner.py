@@ -3,23 +3,21 @@
 import collections
 import gc
 import itertools
-import multiprocessing
 import random
 import resource
-import signal
 import statistics
 import sys
 import threading
 import time
-import warnings
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
+from collections.abc import Sequence
 from typing import Any
 
-from benchmarks.contention import events, machine, sources
+from benchmarks.contention import sources
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategies import STRATEGIES, Strategy
 from benchmarks.contention.workloads import WORKLOADS, key_for
+from benchmarks.shared import machine
+from benchmarks.shared.agents import Chassis, population
 
 Sample = dict[str, Any]
 
@@ -33,7 +31,7 @@ class Reader(threading.Thread):
     def __init__(self, cell: Cell, strategy: Strategy, number: int) -> None:
         super().__init__()
         chance = random.Random(f"{cell.seed}/{number}")
-        chassis = (events.Chassis(chance.randrange(cell.chassis)) for _ in range(1024))
+        chassis = (Chassis(chance.randrange(cell.chassis)) for _ in range(1024))
         self._keys = [key_for(cell.workload, each) for each in chassis]
         self._cell, self._strategy = cell, strategy
         self.origin = 0.0
@@ -76,7 +74,7 @@ def measure(cell: Cell, remote: str | None) -> Sample:
     sys.setswitchinterval(cell.switch_interval)
     calibration = machine.calibrate()
     baseline = _peak_mb()
-    strategy = STRATEGIES[cell.strategy]([] if remote else events.population(cell.chassis))
+    strategy = STRATEGIES[cell.strategy]([] if remote else population(cell.chassis))
     source = sources.Ovsdb(cell, strategy, remote) if remote else sources.Memory(cell, strategy)
     readers = [Reader(cell, strategy, number) for number in range(cell.readers)]
     gc.collect()
@@ -135,27 +133,3 @@ def _thinned(values: Sequence[float]) -> list[float]:
 def _peak_mb() -> float:
     per_megabyte = 1 << 20 if sys.platform == "darwin" else 1 << 10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / per_megabyte
-
-
-def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Forked from a server that has only done the imports, so no run inherits another's heap."""
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    ours, theirs = context.Pipe(duplex=False)
-    process = context.Process(target=_answer, args=(theirs, function, arguments))
-    process.start()
-    theirs.close()
-    try:
-        return ours.recv()
-    except EOFError:
-        raise ChildProcessError("a measurement died; its error is above") from None
-    finally:
-        process.kill()
-        process.join()
-        ours.close()
-
-
-def _answer(pipe: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports a Ctrl-C
-    warnings.simplefilter("ignore")  # Neutron's and eventlet's, which would bury the table
-    pipe.send(function(*arguments))

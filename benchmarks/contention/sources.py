@@ -5,25 +5,24 @@ import contextlib
 import multiprocessing
 import threading
 import time
-from collections.abc import Iterator
 from multiprocessing.connection import Connection
 from typing import Any
 
 from benchmarks.contention import events
-from benchmarks.contention.events import Changes, Chassis, Event
+from benchmarks.contention.events import Changes, Event
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategies import Strategy
+from benchmarks.shared.agents import Chassis
+from benchmarks.shared.database import PATIENCE, add_chassis, parse_remote
 from rwcache import AgentType
 from rwcache.ovn import _rows
 from rwcache.ovn._client import jsonrpc
-from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client import schema as _schema
 from rwcache.ovn._client.link import Link
 from rwcache.ovn._feed import Feed
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
 from rwcache.ovn.sandbox._chassis import addresses
 
-PATIENCE = 600.0
 _COUNTER = _rows.PYTHON_AGENTS[AgentType.METADATA].counter
 _ADDRESSES = addresses("127.128.0.1")  # clear of the sandbox's own
 _MARKER = "marker"  # a chassis whose description says how many events have been committed
@@ -129,22 +128,6 @@ class Ovsdb(Source):
         self._link.close()
 
 
-def parse_remote(remote: str) -> list[_remotes.Remote]:
-    return _remotes.parse(remote, 0, _remotes.TlsFiles())
-
-
-def add_chassis(changes: ChassisChanges, chassis: Chassis) -> None:
-    changes.add_chassis(
-        chassis.name,
-        host=chassis.host,
-        gateway=chassis.gateway,
-        zones=chassis.zones,
-        bridge_mappings="physnet1:br-ex",
-        metadata_id=chassis.metadata_id,
-        nb_cfg=chassis.counter,
-    )
-
-
 def _operations(event: Event, serial: int) -> list[Any]:
     changes, chassis = ChassisChanges(lambda table: [], 0, _ADDRESSES), event.chassis
     if event.kind == "join":
@@ -171,16 +154,6 @@ def _send(remote: str, schedule: list[Event], orders: Connection, far_end: Conne
                 results = client.call("transact", _schema.SOUTHBOUND.name, *operations)
                 if any(result and "error" in result for result in results):
                     raise RuntimeError(f"the server refused an event: {results}")
-
-
-@contextlib.contextmanager
-def database(chassis: int) -> Iterator[Sandbox]:
-    with Sandbox() as lab:
-        for start in range(0, chassis, 5000):
-            with lab.transaction() as changes:
-                for number in range(start, min(start + 5000, chassis)):
-                    add_chassis(changes, Chassis(number))
-        yield lab
 
 
 def reset(lab: Sandbox, cell: Cell) -> None:

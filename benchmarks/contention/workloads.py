@@ -4,8 +4,8 @@ import itertools
 import time
 from collections.abc import Callable, Iterable
 
-from benchmarks.contention.events import Chassis
 from benchmarks.contention.strategies import Strategy
+from benchmarks.shared.agents import Chassis
 from rwcache import Agent
 
 _PAUSE = 0.001

@@ -5,9 +5,11 @@ import re
 
 import pytest
 
-from benchmarks.contention import events, scoreboard, strategies
+from benchmarks.contention import events, strategies
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.workloads import WORKLOADS, key_for
+from benchmarks.shared import scoreboard
+from benchmarks.shared.agents import Chassis, population
 from tests.support import ROOT, python
 
 SMALL = ("--quick", "--workload", "slow-scan,by-host", "--strategy", "unsafe,copy,rwcache")
@@ -39,12 +41,12 @@ def test_unsafe_fails_and_rwcache_does_not(tmp_path, source):
 def test_every_strategy_keeps_the_invariant_and_shows_half_a_transaction(name):
     if not strategies.is_installed(name):
         pytest.skip(f"needs {name}")
-    cell, chassis = Cell(agents=40, duration=0.2), events.Chassis(3, counter=0)
-    strategy = strategies.STRATEGIES[name](events.population(cell.chassis))
+    cell, chassis = Cell(agents=40, duration=0.2), Chassis(3, counter=0)
+    strategy = strategies.STRATEGIES[name](population(cell.chassis))
     for event in events.schedule(cell):
         strategy.apply(event.changes())
     assert all(read(strategy, key_for(workload, chassis)) for workload, read in WORKLOADS.items())
-    assert strategy.first_gateway().id == events.Chassis(9).name
+    assert strategy.first_gateway().id == Chassis(9).name
     strategy.apply({chassis.name: chassis.agents()[0]})
     for workload in ("scan", "slow-scan", "by-host"):
         assert not WORKLOADS[workload](strategy, key_for(workload, chassis))

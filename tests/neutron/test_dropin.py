@@ -6,7 +6,7 @@ import time
 import pytest
 from neutron import manager
 
-from benchmarks.contention.neutron_site import worker
+from benchmarks.shared.neutron_site import worker
 from rwcache import ovn
 from tests.functional.helpers import METADATA_COUNTER, delete_row, outage, relink, side_door
 from tests.support import PATIENCE, until

@@ -52,7 +52,7 @@ if sys.argv[3] == "eventlet":
     eventlet.monkey_patch()
 import time
 import rwcache.neutron
-from benchmarks.contention.neutron_site import worker
+from benchmarks.shared.neutron_site import worker
 
 rwcache.neutron.install()
 for name in ("first", "second"):

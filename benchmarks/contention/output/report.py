@@ -1,16 +1,12 @@
 """The results as tables in a terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-
-from benchmarks.contention import machine, summary
 from benchmarks.contention.campaign import SWEEPS, Document, Result, pick
-from benchmarks.contention.summary import number
+from benchmarks.contention.output import summary
 from benchmarks.contention.workloads import DESCRIPTIONS
-from rwcache._terminal import printable
+from benchmarks.shared import machine
+from benchmarks.shared.text import number, say, table
 
 HEADINGS = (
     "strategy",
@@ -26,7 +22,6 @@ HEADINGS = (
     "fairness",
     "peak MB",
 )
-_WIDE_ENOUGH = 130
 
 
 def cells(result: Result) -> list[str]:
@@ -48,25 +43,6 @@ def setting(document: Document) -> str:
         "{agents:,} agents, {readers} readers, {writers} writer(s), {rate:g} events/s from "
         "{source}; medians of {repeats} run(s) of {duration:g} s, seed {seed}; "
     ).format_map(document["settings"]) + machine.label(document["machine"])
-
-
-def say(text: str) -> None:
-    print(printable(text))
-
-
-def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    grid = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-    for position, heading in enumerate(headings):
-        wrapped = heading.replace(" (", "\n(").replace("fairness", "fair")
-        grid.add_column(wrapped, justify="right" if position else "left", no_wrap=True)
-    for row in rows:
-        grid.add_row(*map(printable, row))
-    say("")
-    say(title)
-    # A narrow terminal wraps a line; rich would cut digits off.
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = max(console.width, _WIDE_ENOUGH)
-    console.print(grid)
 
 
 def by_workload(results: Sequence[Result]) -> dict[str, list[Result]]:

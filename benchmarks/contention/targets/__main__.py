@@ -4,20 +4,25 @@ import itertools
 import statistics
 import sys
 import time
-import tracemalloc
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from oslo_concurrency import lockutils
 from readerwriterlock import rwlock
 
-from benchmarks.contention import campaign, events, rounds, scoreboard, sources, strategies
-from benchmarks.contention.flags import within
-from benchmarks.contention.runner import in_fresh_process
-from benchmarks.contention.scoreboard import Row, compare, interleave
+from benchmarks.contention import campaign, strategies
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.summary import number
+from benchmarks.contention.targets import rounds
 from benchmarks.contention.workloads import add_up
+from benchmarks.shared import neutron_round, scoreboard
+from benchmarks.shared.agents import Chassis, population
+from benchmarks.shared.database import filled_sandbox
+from benchmarks.shared.flags import within
+from benchmarks.shared.memory import deep_size, peak_bytes
+from benchmarks.shared.processes import in_fresh_process
+from benchmarks.shared.scoreboard import Row, compare
+from benchmarks.shared.text import duration, number
+from benchmarks.shared.timing import interleave
 from rwcache import Agent, AgentRegistry, RWCache, RWLock
 from rwcache._terminal import Parser
 
@@ -30,7 +35,7 @@ def _visit(agents: Iterable[Agent]) -> None:
 
 
 def _uncontended(_repeats: int) -> Iterator[Row]:
-    agents = events.population(_CHASSIS)
+    agents = population(_CHASSIS)
     table = {agent.id: agent for agent in agents}
     names: dict[str, Any] = {
         "lock": RWLock(),
@@ -54,17 +59,9 @@ def _uncontended(_repeats: int) -> Iterator[Row]:
         ("first match", "copy", "ours.first_gateway()", "copy.first_gateway()", 15),
     ):
         yield compare(work, against, interleave(ours, theirs, names), target)
-    peaks = [_peak_bytes(names[side].loop, add_up) for side in ("ours", "copy")]
+    peaks = [peak_bytes(names[side].loop, add_up) for side in ("ours", "copy")]
     figures = " / ".join(f"{peak:,} B" for peak in peaks)
     yield Row("memory of a scan", "copy", figures, peaks[0], 2000, at_most=True, unit=" B")
-
-
-def _peak_bytes(function: Callable[..., object], *arguments: object) -> int:
-    tracemalloc.start()
-    function(*arguments)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak
 
 
 def _contended(repeats: int) -> Iterator[Row]:
@@ -86,12 +83,12 @@ def _contended(repeats: int) -> Iterator[Row]:
 def _on_a_database(repeats: int) -> Iterator[Row]:
     has_neutron = strategies.is_installed("neutron")
     ours, bare, stock = [], [], []
-    with sources.database(_CHASSIS) as lab:
+    with filled_sandbox(_CHASSIS) as lab:
         for _ in range(repeats):
             bare.append(in_fresh_process(rounds.bare_idl, lab.sb))
             ours.append(in_fresh_process(rounds.registry, lab.sb))
             if has_neutron:
-                stock.append(in_fresh_process(rounds.neutron, lab.sb, lab.nb, False))
+                stock.append(in_fresh_process(neutron_round.measure, lab.sb, lab.nb, False))
 
     def pairs(name: str, theirs: list[dict[str, float]]) -> list[tuple[float, float]]:
         return [(a[name], b[name]) for a, b in zip(ours, theirs, strict=True)]
@@ -104,7 +101,7 @@ def _on_a_database(repeats: int) -> Iterator[Row]:
         if has_neutron:
             yield compare(work, "Neutron", pairs(name, stock), target)
         else:
-            alone = scoreboard.duration(statistics.median(run[name] for run in ours))
+            alone = duration(statistics.median(run[name] for run in ours))
             yield Row(work, "Neutron", f"{alone} / not installed", None, target)
     yield compare("5,000 acks", "bare IDL", pairs("acks", bare), 1.5, at_most=True)
     yield Row("memory per agent", "", "", ours[0]["bytes"], 1000, at_most=True, unit=" B")
@@ -112,9 +109,9 @@ def _on_a_database(repeats: int) -> Iterator[Row]:
 
 def _scaling(repeats: int) -> Iterator[Row]:
     """Ten times the agents. Flat allows 2x and linear 20x, for the CPU's caches."""
-    sizes = {"large": events.population(10 * _CHASSIS), "small": events.population(_CHASSIS)}
+    sizes = {"large": population(10 * _CHASSIS), "small": population(_CHASSIS)}
     names: dict[str, Any] = {name: AgentRegistry(agents) for name, agents in sizes.items()}
-    names["one"] = events.Chassis(7).agents()[0]
+    names["one"] = Chassis(7).agents()[0]
     # Not one id over and over: without the GIL, that slows down even a plain dict.
     names["turns"] = itertools.cycle(sizes["small"][_CHASSIS:])
     rewrite = "next(iter({0}))\nwith {0}.write() as txn: txn.put(txn.discard(next(turns).id))"
@@ -133,7 +130,7 @@ def _scaling(repeats: int) -> Iterator[Row]:
 
     loads = [(load("large"), load("small")) for _ in range(2 * repeats + 1)]
     yield compare("100,000 agents: load", "10,000", loads, 20, at_most=True)
-    large, small = (rounds.deep_size(names[size]) / 1e6 for size in sizes)
+    large, small = (deep_size(names[size]) / 1e6 for size in sizes)
     figures = f"{number(large)} MB / {number(small)} MB"
     yield Row("100,000 agents: memory", "10,000", figures, large / small, 20, at_most=True)
 

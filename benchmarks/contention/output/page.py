@@ -8,9 +8,10 @@ from html import escape
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.contention import machine, plots, report, summary
 from benchmarks.contention.campaign import Document
+from benchmarks.contention.output import plots, report, summary
 from benchmarks.contention.workloads import DESCRIPTIONS
+from benchmarks.shared import machine
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; background: white;

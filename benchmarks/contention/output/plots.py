@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from benchmarks.contention.campaign import SWEEPS, Result
-from benchmarks.contention.report import by_workload
-from benchmarks.contention.summary import number
+from benchmarks.contention.output.report import by_workload
+from benchmarks.shared.text import number
 
 _OURS, _OTHERS, _WRONG = "#0b6bcb", "#9aa5b1", "#d9822b"
 _LINES = {"rwcache": _OURS, "copy": _WRONG, "copy-on-write": "#2f9e44"}

@@ -1,12 +1,11 @@
-"""Ratios beside their targets, and how to time the two sides of one."""
+"""Ratios beside their targets."""
 
 import statistics
-import timeit
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from benchmarks.contention import machine, report
-from benchmarks.contention.summary import number
+from benchmarks.shared import machine
+from benchmarks.shared.text import duration, number, table
 
 
 class Row(NamedTuple):
@@ -30,14 +29,6 @@ class Row(NamedTuple):
         return "met" if met else "MISSED"
 
 
-def duration(seconds: float) -> str:
-    scale, unit = next((s, u) for s, u in _UNITS if seconds >= s or u == "ns")
-    return f"{number(seconds / scale)} {unit}"
-
-
-_UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
-
-
 def compare(
     work: str,
     against: str,
@@ -50,18 +41,6 @@ def compare(
     ratios = [ours / theirs if at_most else theirs / ours for ours, theirs in pairs]
     figures = " / ".join(duration(statistics.median(side)) for side in zip(*pairs, strict=True))
     return Row(work, against, figures, statistics.median(ratios), target, at_most)
-
-
-def interleave(
-    ours: str, theirs: str, names: dict[str, Any], rounds: int = 41
-) -> list[tuple[float, float]]:
-    """Time two statements in turn, for about 10 ms at a time."""
-    timers = [timeit.Timer(statement, globals=names) for statement in (ours, theirs)]
-    counts = [max(int(0.01 / (min(timer.repeat(3, 10)) / 10)), 1) for timer in timers]
-    return [
-        (timers[0].timeit(counts[0]) / counts[0], timers[1].timeit(counts[1]) / counts[1])
-        for _ in range(rounds)
-    ]
 
 
 def show(rows: Sequence[Row]) -> int:
@@ -78,5 +57,5 @@ def show(rows: Sequence[Row]) -> int:
         for row in rows
     ]
     headings = ("work", "against", "ours / theirs", "result", "target", "")
-    report.table(machine.label(machine.describe()), headings, lines)
+    table(machine.label(machine.describe()), headings, lines)
     return int(any(row.verdict == "MISSED" for row in rows))

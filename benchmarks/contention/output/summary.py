@@ -4,16 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from benchmarks.contention.campaign import Document, Result, pick
 from benchmarks.contention.workloads import DESCRIPTIONS
+from benchmarks.shared.text import number, times
 
 _CLEAR = 1.15  # a smaller ratio is called a draw
-
-
-def number(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
-
-
-def times(value: float) -> str:
-    return f"{number(value)}x" if value >= 10 else f"{value:.2g}x"
 
 
 def ratio(ours: float, theirs: float) -> float:

@@ -1,0 +1,1 @@
+"""The results of a contention run, for people: in a terminal, as plots and as a page."""

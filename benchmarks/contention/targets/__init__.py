@@ -1,0 +1,1 @@
+"""Every speed and memory target, beside what was measured."""

@@ -1,0 +1,36 @@
+"""A real database that holds the made-up site."""
+
+import contextlib
+from collections.abc import Iterator
+
+from benchmarks.shared.agents import Chassis
+from rwcache.ovn._client import remotes as _remotes
+from rwcache.ovn.sandbox import ChassisChanges, Sandbox
+
+PATIENCE = 600.0  # seconds; a benchmark waits this long before it gives up
+
+
+def parse_remote(remote: str) -> list[_remotes.Remote]:
+    return _remotes.parse(remote, 0, _remotes.TlsFiles())
+
+
+def add_chassis(changes: ChassisChanges, chassis: Chassis) -> None:
+    changes.add_chassis(
+        chassis.name,
+        host=chassis.host,
+        gateway=chassis.gateway,
+        zones=chassis.zones,
+        bridge_mappings="physnet1:br-ex",
+        metadata_id=chassis.metadata_id,
+        nb_cfg=chassis.counter,
+    )
+
+
+@contextlib.contextmanager
+def filled_sandbox(chassis: int) -> Iterator[Sandbox]:
+    with Sandbox() as lab:
+        for start in range(0, chassis, 5000):
+            with lab.transaction() as changes:
+                for number in range(start, min(start + 5000, chassis)):
+                    add_chassis(changes, Chassis(number))
+        yield lab
