@@ -1,12 +1,13 @@
 """The ovsdbapp commands behind a site's operations. They run on the IDL's thread."""
 
 import datetime
+from collections.abc import Callable
 from typing import Any
 
 from ovsdbapp.backend.ovs_idl import command
 
 from rwcache.ovn._nodes import Mirror
-from rwcache.ovn._rows import CONTROLLER_DESCRIPTION, PYTHON_AGENTS
+from rwcache.ovn._rows import CONTROLLER_DESCRIPTION, PYTHON_AGENTS, Node
 
 LAST_PING = "neutron:liveness_check_at"
 DELETE_AGENT = "delete_agent"
@@ -24,8 +25,10 @@ def ping_interval(down_after: float) -> float:
 class Ping(command.BaseCommand):
     """The result is whether we pinged, and the nb_cfg that agents should reach."""
 
-    def __init__(self, api: Any, interval: float) -> None:
+    def __init__(self, api: Any, interval: float, may_follow: Callable[[int], bool]) -> None:
+        """`may_follow(nb_cfg)` says whether another ping may come after that one."""
         super().__init__(api)
+        self.may_follow = may_follow
         self.interval = interval
 
     def run_idl(self, txn: Any) -> None:
@@ -33,7 +36,7 @@ class Ping(command.BaseCommand):
         if row is None:
             raise RuntimeError("the database has no NB_Global row: has ovn-northd ever run?")
         now = datetime.datetime.now(datetime.UTC)
-        due = self._is_due(row.external_ids.get(LAST_PING, ""), now)
+        due = self.may_follow(row.nb_cfg) and self._is_due(row.external_ids.get(LAST_PING, ""), now)
         self.result = (due, row.nb_cfg + due)
         if due:
             # If another client gets there first, the server sends us back to look again.
@@ -77,6 +80,10 @@ class SetDescription(_AgentCommand):
 
 
 class DeleteAgent(_AgentCommand):
+    """`companions` are the Python agents that went with a controller's chassis."""
+
+    companions: tuple[str, ...] = ()
+
     def run_idl(self, txn: Any) -> None:
         claims = self.mirror.claims(self.agent_id)
         self.result = bool(claims)
@@ -88,9 +95,16 @@ class DeleteAgent(_AgentCommand):
         chassis = self.api.idl.tables["Chassis"].rows.values()
         doomed = [row for row in chassis if row.name == self.agent_id]
         doomed += [node.private_row for node in claims[:1]]
+        self.companions = self._only_on(claims[0]) if claims else ()
         for row in doomed:
             row.delete()
         self.result = bool(doomed)
+
+    def _only_on(self, node: Node) -> tuple[str, ...]:
+        """Neutron may still list a metadata agent that a Neutron agent has replaced."""
+        ids = node.private_row.external_ids
+        named = filter(None, (ids.get(keys.id) for keys in PYTHON_AGENTS.values()))
+        return tuple(key for key in named if all(n is node for n in self.mirror.claims(key)))
 
     def _delete_keys(self, row: Any) -> None:
         ids = row.external_ids

@@ -40,6 +40,9 @@ class Status:
     backlog: int
     remote: str
     problem: str
+    nb_cfg: int | None = dataclasses.field(default=None, compare=False)
+    northd_behind: int | None = dataclasses.field(default=None, compare=False)
+    answers_off: bool = dataclasses.field(default=False, compare=False)
 
 
 class _Batch(Backlog[Node]):
@@ -57,6 +60,7 @@ class Feed:
 
     def __init__(self, connection: Any, apply: Apply, *, follow_nb_cfg: bool = True) -> None:
         self.mirror = Mirror()
+        self.answers_off = False
         self._idl = connection.idl
         self._apply = apply
         self._follow_nb_cfg = follow_nb_cfg
@@ -129,6 +133,9 @@ class Feed:
         if not self._follow_nb_cfg:
             return None
         rows = self._idl.tables["SB_Global"].rows
+        options: dict[str, str]
+        options = next((read_committed(rows[uuid], "options", {}) for uuid in rows), {})
+        self.answers_off = options.get("enable_chassis_nb_cfg_update", "").lower() == "false"
         return next((read_committed(rows[uuid], "nb_cfg", 0) for uuid in rows), 0)
 
     def _lose_sync(self) -> None:
@@ -201,6 +208,8 @@ class Feed:
                 backlog=len({key for batch in batches for key in batch.changes}),
                 remote=transport.remote_of(name),
                 problem="closed" if self._closed else problem,
+                nb_cfg=self.mirror.nb_cfg,
+                answers_off=self.answers_off,
             )
 
     def close(self, wait: float = 0) -> None:
@@ -213,3 +222,25 @@ class Feed:
         self._lose_sync()
         if wait:
             self._writer.join(wait)
+
+
+class NorthboundCounter:
+    """Follows NB_Global.nb_cfg: the latest ping."""
+
+    def __init__(self, connection: Any) -> None:
+        self.nb_cfg: int | None = None
+        self._idl = connection.idl
+        with connection.lock:
+            self._tap = Tap.of(self._idl)
+            self._tap.add(self)
+            self.collect(False)
+
+    def note(self, row: Any) -> None:
+        pass
+
+    def collect(self, notices_lost: bool) -> None:
+        rows = self._idl.tables["NB_Global"].rows
+        self.nb_cfg = next((read_committed(rows[uuid], "nb_cfg", 0) for uuid in rows), None)
+
+    def close(self) -> None:
+        self._tap.remove(self)

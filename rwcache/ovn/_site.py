@@ -17,7 +17,7 @@ from rwcache.ovn import _commands
 from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client import schema as _schema
 from rwcache.ovn._client.link import Link, borrow, execute
-from rwcache.ovn._feed import Feed, Status
+from rwcache.ovn._feed import Feed, NorthboundCounter, Status
 from rwcache.ovn._rows import Changes
 from rwcache.ovn.errors import ForkedError, OperationError, OvnError, UnreachableError
 
@@ -60,6 +60,7 @@ class Site:
         self._pinger: threading.Thread | None = None
         self._forked_at: float | None = None
         self._feed = Feed(sb, self._apply)
+        self._northbound = None if nb is None else NorthboundCounter(nb)
         fork.register(self._after_fork)
 
     @property
@@ -68,7 +69,11 @@ class Site:
 
     def status(self) -> Status:
         if self._forked_at is None:
-            return self._feed.status()
+            status = self._feed.status()
+            sent = self._northbound.nb_cfg if self._northbound else None
+            if sent is None or status.nb_cfg is None:
+                return status
+            return dataclasses.replace(status, northd_behind=max(sent - status.nb_cfg, 0))
         age = time.monotonic() - self._forked_at
         return Status(connected=False, stale_for=age, backlog=0, remote="", problem=_FORKED)
 
@@ -82,7 +87,8 @@ class Site:
         if self._nb is None:
             raise OperationError("a ping needs the Northbound database: pass nb")
         interval = _commands.ping_interval(self._down_after)
-        sent, nb_cfg = execute(self._nb, _commands.Ping(self._nb, interval), self._timeout)
+        command = _commands.Ping(self._nb, interval, self._may_ping_after)
+        sent, nb_cfg = execute(self._nb, command, self._timeout)
         if not wait:
             return PingResult(sent=sent, nb_cfg=nb_cfg)
         awaited = [agent.id for agent in self._agents if agent.alive]
@@ -106,10 +112,10 @@ class Site:
         A controller goes with its chassis; a Python agent takes only its own keys along.
         """
         _check_text(agent_id=agent_id)
-        found = self._change(_commands.DeleteAgent(self._sb, self._feed.mirror, agent_id))
+        command = _commands.DeleteAgent(self._sb, self._feed.mirror, agent_id)
+        found = self._change(command)
         # Even with no rows: Neutron lists a vanished agent until it is told otherwise.
-        for announcement in (agent_id, None):
-            execute(self._sb, _commands.AnnounceDeletion(self._sb, announcement), self._timeout)
+        announce_deletions(self, (agent_id, *command.companions))
         return found
 
     def set_description(self, agent_id: str, text: str) -> None:
@@ -124,6 +130,8 @@ class Site:
             return  # after a fork, the sockets are still the parent's
         self._closed.set()
         with self._links:
+            if self._northbound:
+                self._northbound.close()
             self._feed.close(self._patience())
             self._agents._publisher.close()
         if self._pinger is not None:
@@ -152,6 +160,11 @@ class Site:
                     return
                 for key, agent in records.items():
                     txn.put(agent) if agent else txn.discard(key)
+
+    def _may_ping_after(self, nb_cfg: int) -> bool:
+        """Neutron takes a host for dead after two pings that it had no way to answer."""
+        status = self._feed.status()
+        return nb_cfg <= (status.nb_cfg or 0) and not status.answers_off
 
     def _change(self, command: Any) -> bool:
         self._check_open()
@@ -194,6 +207,14 @@ class Site:
         if not self._closed.is_set():
             self._forked_at = time.monotonic()
             self._agents._withdraw(lambda: ForkedError(_FORKED))
+
+
+def announce_deletions(site: Site, agent_ids: Iterable[str]) -> None:
+    """Tell Neutron's workers to forget these agents. No chassis row is touched."""
+    site._check_open()
+    for agent_id in dict.fromkeys(agent_ids):
+        for announcement in (agent_id, None):
+            execute(site._sb, _commands.AnnounceDeletion(site._sb, announcement), site._timeout)
 
 
 def connect(
@@ -251,7 +272,7 @@ def attach(
     `sb` and `nb` are started ovsdbapp Connections, or API objects that have one.
     """
     _check_settings(nb, down_after, timeout, ping_every)
-    wanted = {**_schema.SOUTHBOUND.columns, **_schema.AGENT_COLUMNS}
+    wanted = {**_schema.AGENT_COLUMNS, "SB_Global": ("nb_cfg", "external_ids")}
     southbound = borrow(sb, wanted)
     northbound = None if nb is None else borrow(nb, _schema.NORTHBOUND.columns)
     site = Site(southbound, northbound, down_after, timeout, lock)

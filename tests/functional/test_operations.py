@@ -23,6 +23,18 @@ def set_last_ping(lab, text):
     lab.transact({"op": "update", "table": "NB_Global", "where": [], "row": row}, database="nb")
 
 
+def forget_last_ping(lab, *sites):
+    """Lift the limit on the rate of pings, and return once the sites know."""
+
+    def knows(site):
+        with site._nb.lock:
+            (row,) = site._nb.idl.tables["NB_Global"].rows.values()
+            return not row.external_ids[LAST_PING]
+
+    set_last_ping(lab, "")
+    until(lambda: all(map(knows, sites)))
+
+
 def test_many_clients_ping_once(lab, threads):
     with contextlib.ExitStack() as stack:
         sites = [stack.enter_context(ovn.connect(lab.sb, lab.nb)) for _ in range(4)] * 2
@@ -33,16 +45,9 @@ def test_many_clients_ping_once(lab, threads):
             ]
             assert sum(bool(ping.result(PATIENCE)) for ping in pings) == 1
             assert nb_cfg(lab) == expected
-            set_last_ping(lab, "")
-            for site in sites:
-                rows = site._nb.idl.tables["NB_Global"].rows
-                with_lock = site._nb.lock
-
-                def cleared(rows=rows, with_lock=with_lock):
-                    with with_lock:
-                        return not next(iter(rows.values())).external_ids[LAST_PING]
-
-                until(cleared)
+            forget_last_ping(lab, *sites)
+            lab.set_nb_cfg(expected)
+            settle(lab, *(site.agents for site in sites))
 
 
 @pytest.mark.parametrize(
@@ -67,11 +72,20 @@ def test_a_ping_can_wait_and_names_the_silent(lab, site, threads):
     assert waiting.result(PATIENCE).unanswered == ()
 
 
-def test_pings_kill_nobody_while_northd_is_stopped(lab):
-    lab.add_chassis("c", metadata_id="m", heartbeat=1)
-    with ovn.connect(lab.sb, lab.nb, down_after=1, ping_every=0.1) as site:
-        until(lambda: nb_cfg(lab) >= 3)
-        assert len(site.agents.find(alive=True)) == 2
+def test_no_ping_follows_one_that_northd_has_not_passed_on():
+    with Sandbox(northd=True) as lab, ovn.connect(lab.sb, lab.nb) as site:
+        lab.add_chassis("c", metadata_id="m", heartbeat=1)
+        assert (site.status().nb_cfg, site.status().northd_behind) == (0, 0)
+        lab.daemons["northd"].pause()
+        assert site.ping()
+        for _ in range(3):
+            forget_last_ping(lab, site)
+            assert site.ping() == ovn.PingResult(sent=False, nb_cfg=1)
+        assert (nb_cfg(lab), site.status().nb_cfg, site.status().northd_behind) == (1, 0, 1)
+        until(lambda: len(site.agents.find(alive=True)) == 2)
+        lab.daemons["northd"].resume()
+        until(lambda: site.status().northd_behind == 0)
+        assert site.ping() == ovn.PingResult(sent=True, nb_cfg=2)
 
 
 def test_a_ping_needs_the_northbound_database(lab):

@@ -15,6 +15,7 @@ Path = str | os.PathLike[str]
 
 _SEPARATOR = re.compile(r""",|\s+(?=["']?(?:unix|tcp|ssl):)""")
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[\w.-]+))(?::(?P<port>[0-9]{1,5}))?")
+_RUN_DIRECTORIES = {"OVN_RUNDIR": "/var/run/ovn", "OVS_RUNDIR": "/var/run/openvswitch"}
 _FORMS = "unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT"
 
 
@@ -92,7 +93,7 @@ def parse(remotes: str | Iterable[str], default_port: int, tls: TlsFiles) -> lis
 def _address(remote: str, default_port: int) -> str | tuple[str, int]:
     scheme, _, rest = remote.partition(":")
     if scheme == "unix" and rest and "\0" not in rest:
-        return os.path.abspath(rest)
+        return _socket_path(rest)
     match = _ADDRESS.fullmatch(rest)
     if scheme not in ("tcp", "ssl") or not match:
         hint = "; an IPv6 address goes in [brackets]" if rest.count(":") > 1 else ""
@@ -110,6 +111,13 @@ def _address(remote: str, default_port: int) -> str | tuple[str, int]:
     except ValueError as error:
         raise BadRemoteError(f"malformed remote {remote!r}: {error}") from None
     return match["ipv6"] or match["host"], port
+
+
+def _socket_path(name: str) -> str:
+    """A relative name is looked for here, and then where OVN and Open vSwitch keep sockets."""
+    folders = (".", *(os.environ.get(name) or usual for name, usual in _RUN_DIRECTORIES.items()))
+    paths = [os.path.abspath(os.path.join(folder, name)) for folder in folders]
+    return next(filter(os.path.exists, paths), paths[0])
 
 
 def describe(error: BaseException) -> str:

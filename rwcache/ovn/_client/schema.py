@@ -39,7 +39,7 @@ SOUTHBOUND = Database(
     {
         **AGENT_COLUMNS,
         "Chassis": (*AGENT_COLUMNS["Chassis"], "external_ids"),
-        "SB_Global": ("nb_cfg", "external_ids"),
+        "SB_Global": ("nb_cfg", "external_ids", "options"),
     },
 )
 NORTHBOUND = Database("OVN_Northbound", 6641, {"NB_Global": ("nb_cfg", "external_ids")})
