@@ -1,27 +1,26 @@
 """python -m benchmarks.contention"""
 
-import json
 import signal
 import sys
 from argparse import Namespace
 
-from benchmarks.contention import campaign, flags
+from benchmarks.contention import campaign, flags, stored
 from benchmarks.contention.output import report
+from benchmarks.contention.results import Document
+from benchmarks.contention.sweeps import RIVALS
 from rwcache._terminal import stop_printing
 from rwcache.ovn import OvnError
 
-_PLOTTED = ("copy", "copy-on-write", "readerwriterlock", "rwcache")
 
-
-def _save(document: campaign.Document, given: Namespace) -> None:
+def _save(document: Document, given: Namespace) -> None:
     if given.json:
-        given.json.write_text(json.dumps(document) + "\n", encoding="utf-8")
+        stored.save(document, given.json)
 
 
 def _run(given: Namespace) -> None:
-    old = given.compare and campaign.load(given.compare)
+    old = given.compare and stored.load(given.compare)
     if given.load:
-        document = campaign.load(given.load)
+        document = stored.load(given.load)
     else:
         document = campaign.document(given.base, given.grid, given.sweep or (), given.repeats)
         for python in given.python:
@@ -39,8 +38,8 @@ def _run(given: Namespace) -> None:
     if given.plot:
         from benchmarks.contention.output import plots
 
-        chosen = [result for result in document["results"] if result["strategy"] in _PLOTTED]
-        plots.bars(chosen or document["results"]).savefig(given.plot, dpi=110)
+        chosen = [result for result in document["results"] if result["strategy"] in RIVALS]
+        plots.overview(chosen or document["results"]).savefig(given.plot, dpi=110)
 
 
 def main() -> int:
@@ -54,10 +53,6 @@ def main() -> int:
         return stop_printing()
     except (OSError, ValueError, OvnError) as error:
         parser.error(str(error))
-    except (KeyError, TypeError) as error:
-        if not given.load:
-            raise
-        parser.error(f"cannot use {given.load} as benchmark results: {error!r}")
     return 0
 
 

@@ -35,13 +35,13 @@ def schedule(cell: Cell) -> list[Event]:
     chance = random.Random(cell.seed)
     turns: tuple[Literal["join", "leave"], ...] = ("join", "leave")
     churn = itertools.cycle(itertools.product(turns, spares(cell)))
+    first = cell.warm_up if cell.start == "quiet" else 0.0
     events = []
-    for serial in range(max(int(cell.rate * (cell.warm_up + cell.duration)), 1)):
-        counter = chance.randrange(1, 256)
+    for serial in range(max(int(cell.rate * (cell.warm_up + cell.duration - first)), 1)):
+        due, counter = first + serial / cell.rate, chance.randrange(1, 256)
         if serial % 2:
-            chassis = Chassis(chance.randrange(cell.chassis), counter)
-            events.append(Event(serial / cell.rate, "heartbeat", chassis))
+            events.append(Event(due, "heartbeat", Chassis(chance.randrange(cell.chassis), counter)))
         else:
             kind, number = next(churn)
-            events.append(Event(serial / cell.rate, kind, Chassis(number, counter)))
+            events.append(Event(due, kind, Chassis(number, counter)))
     return events

@@ -8,10 +8,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.contention import strategies
-from benchmarks.contention.campaign import SWEEPS
-from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, Cell
-from benchmarks.contention.workloads import WORKLOADS
-from benchmarks.shared.flags import output_file, within
+from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, STARTS, Cell
+from benchmarks.contention.sweeps import SWEEPS
+from benchmarks.contention.workloads import API, DESCRIPTIONS
+from benchmarks.shared.flags import names_among, output_file, within
 from rwcache._terminal import Parser
 
 _QUICK = {"agents": 1000, "duration": 0.12, "rate": 250.0, "repeats": 1}
@@ -22,13 +22,8 @@ _FIELDS = [
 
 def _names(known: Sequence[str]) -> Callable[[str], list[str]]:
     def convert(text: str) -> list[str]:
-        names = [name.strip() for name in text.split(",") if name.strip()]
-        for name in names or [text]:
-            if name not in (*known, "all"):
-                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}, all")
-        return (
-            [name for name in known if strategies.is_installed(name)] if "all" in names else names
-        )
+        names = names_among([*known, "all"])(text)
+        return list(filter(strategies.is_installed, known)) if "all" in names else names
 
     return convert
 
@@ -36,18 +31,25 @@ def _names(known: Sequence[str]) -> Callable[[str], list[str]]:
 def parser() -> Parser:
     flags = Parser(prog="python -m benchmarks.contention", description="Lock or copy?")
     add, usual = flags.add_argument, Cell()
-    add("--quick", action="store_true", help="six strategies, briefly, on 1,000 agents")
+    add("--quick", action="store_true", help="eight strategies, briefly, on 1,000 agents")
     add("--source", choices=("memory", "ovsdb"), help="where events come from (default: memory)")
     add("--agents", type=within(int, MOST_AGENTS), help=f"default: {usual.agents:,}")
     add("--readers", type=within(int, MOST_THREADS), help=f"default: {usual.readers}")
     add("--writers", type=within(int, MOST_THREADS), help=f"default: {usual.writers}")
     add("--rate", type=within(float, 1_000_000), help=f"events/s (default: {usual.rate:g})")
+    add(
+        "--requests",
+        type=within(float, 1_000_000),
+        help=f"reads/s in the workload {API} (default: {usual.requests:g})",
+    )
+    starts = "; ".join(f"{name}: {meaning}" for name, meaning in STARTS.items())
+    add("--start", choices=STARTS, help=f"{starts} (default: {usual.start})")
     add("--duration", type=within(float, 3600), help=f"seconds a run (default: {usual.duration})")
     add("--repeats", type=within(int, 1000), help="runs of each case (default: 3)")
     add("--seed", type=int, help=f"default: {usual.seed}")
     add("--switch-interval", type=within(float, 1), help="of the GIL, in seconds")
     for flag, known in (
-        ("workload", WORKLOADS),
+        ("workload", DESCRIPTIONS),
         ("strategy", strategies.STRATEGIES),
         ("sweep", SWEEPS),
     ):
@@ -73,7 +75,7 @@ def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
     names = given.strategy or (strategies.QUICK if given.quick else strategies.default())
     given.grid = [
         dataclasses.replace(base, workload=workload, strategy=name)
-        for workload in dict.fromkeys(given.workload or WORKLOADS)
+        for workload in dict.fromkeys(given.workload or DESCRIPTIONS)
         for name in dict.fromkeys(names)
     ]
     for name in names:
@@ -83,6 +85,8 @@ def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
             )
     if base.rate * base.duration > MOST_EVENTS:
         flags.error(f"--rate times --duration may be {MOST_EVENTS:,} events at most")
+    if API in (given.workload or DESCRIPTIONS) and base.requests * base.duration > MOST_EVENTS:
+        flags.error(f"--requests times --duration may be {MOST_EVENTS:,} requests at most")
     if base.source == "ovsdb" and base.writers > 1:
         flags.error("--source ovsdb has one writer, the feed's: leave out --writers")
     if (given.report or given.plot) and not importlib.util.find_spec("matplotlib"):

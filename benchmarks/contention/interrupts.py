@@ -4,6 +4,7 @@ python -m benchmarks.contention.interrupts
 """
 
 import contextlib
+import functools
 import importlib
 import os
 import random
@@ -12,7 +13,6 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import Any
 
 from oslo_concurrency import lockutils
 from readerwriterlock import rwlock
@@ -24,7 +24,7 @@ from rwcache._locking import primitives
 from rwcache._locking.queues import BACKENDS
 from rwcache._terminal import Parser
 
-Side = Callable[[], AbstractContextManager[Any]]
+Side = Callable[[], AbstractContextManager[object]]
 Sides = tuple[Side, Side]
 
 _WEDGED_AFTER = 0.05
@@ -37,7 +37,7 @@ class Interrupt(BaseException):
 
 
 def _fair() -> Sides:
-    lock: Any = rwlock.RWLockFair(threading.Lock)  # the default was bound before any patching
+    lock = rwlock.RWLockFair(threading.Lock)  # the default was bound before any patching
     return lock.gen_rlock, lock.gen_wlock
 
 
@@ -46,7 +46,7 @@ def _oslo() -> Sides:
     return lock.read_lock, lock.write_lock
 
 
-def _ours(make: Callable[[], Any]) -> Callable[[], Sides]:
+def _ours(make: Callable[[], RWLock | RWCache[str, str]]) -> Callable[[], Sides]:
     def sides() -> Sides:
         subject = make()
         return subject.read, subject.write
@@ -57,7 +57,7 @@ def _ours(make: Callable[[], Any]) -> Callable[[], Sides]:
 SUBJECTS: dict[str, Callable[[], Sides]] = {
     "bare RWLockFair": _fair,
     "bare oslo": _oslo,
-    **{f"RWLock {name}": _ours(lambda name=name: RWLock(name)) for name in BACKENDS},  # type: ignore[misc]
+    **{f"RWLock {name}": _ours(functools.partial(RWLock, name)) for name in BACKENDS},
     "RWCache": _ours(RWCache),
 }
 

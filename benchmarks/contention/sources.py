@@ -1,36 +1,33 @@
 """Where events come from. Lag counts from when an event was due to when readers can see it."""
 
 import bisect
-import contextlib
 import multiprocessing
 import threading
 import time
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import NamedTuple
 
-from benchmarks.contention import events
+from benchmarks.contention import events, sender
 from benchmarks.contention.events import Changes, Event
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategies import Strategy
-from benchmarks.shared.agents import Chassis
-from benchmarks.shared.database import PATIENCE, add_chassis, parse_remote
-from rwcache import AgentType
+from benchmarks.shared.database import PATIENCE, parse_remote
 from rwcache.ovn import _rows
-from rwcache.ovn._client import jsonrpc
 from rwcache.ovn._client import schema as _schema
 from rwcache.ovn._client.link import Link
 from rwcache.ovn._feed import Feed
-from rwcache.ovn.sandbox import ChassisChanges, Sandbox
-from rwcache.ovn.sandbox._chassis import addresses
 
-_COUNTER = _rows.PYTHON_AGENTS[AgentType.METADATA].counter
-_ADDRESSES = addresses("127.128.0.1")  # clear of the sandbox's own
-_MARKER = "marker"  # a chassis whose description says how many events have been committed
+_DOWN_AFTER = 75
+
+
+class Delay(NamedTuple):
+    due: float
+    seconds: float
 
 
 class Source:
     def __init__(self, cell: Cell, strategy: Strategy) -> None:
-        self.lags: list[tuple[float, float]] = []  # due time and lag
+        self.lags: list[Delay] = []
+        self.lateness: list[Delay] = []  # the part of each lag that passed before a server's commit
         self.batches = 0
         self._strategy = strategy
         self._events = events.schedule(cell)
@@ -45,7 +42,7 @@ class Source:
 
     def _applied(self, batch: list[Event], origin: float) -> None:
         now = time.monotonic() - origin
-        self.lags += [(event.due, now - event.due) for event in batch]
+        self.lags += [Delay(event.due, now - event.due) for event in batch]
         self.batches += 1
 
 
@@ -58,6 +55,7 @@ class Memory(Source):
         for event in self._events:  # by chassis, so that its events stay in order
             self._shares[event.chassis.number % cell.writers].append((event, event.changes()))
         self._threads: list[threading.Thread] = []
+        self._begin = cell.writers_begin
 
     def start(self, origin: float) -> None:
         for share in self._shares:
@@ -65,7 +63,7 @@ class Memory(Source):
             self._threads[-1].start()
 
     def _write(self, share: list[tuple[Event, Changes]], origin: float) -> None:
-        dues = [event.due for event, _ in share]
+        dues = [max(event.due, self._begin) for event, _ in share]
         done = 0
         while done < len(share):
             now = time.monotonic() - origin
@@ -91,75 +89,43 @@ class Ovsdb(Source):
         super().__init__(cell, strategy)
         self._origin = 0.0
         self._complete = threading.Event()
-        self._orders, orders = multiprocessing.Pipe()
+        self._pipe, theirs = multiprocessing.Pipe()
         self._sender = multiprocessing.get_context("fork").Process(
-            target=_send, args=(remote, self._events, orders, self._orders)
+            target=sender.send, args=(remote, cell, theirs, self._pipe)
         )
         self._sender.start()  # while this process still has one thread
+        theirs.close()
         deadline = time.monotonic() + PATIENCE
         self._link = Link(parse_remote(remote), _schema.SOUTHBOUND, deadline, probe_interval=0)
         self._feed = Feed(self._link.connection, self._apply)
         self._link.start(deadline)
         self._feed.wait_for_load(PATIENCE)
+        self._pipe.recv()
 
     def _apply(self, changes: _rows.Changes, nb_cfg: int | None) -> None:
-        marker = changes.pop(_MARKER, None)
         self._strategy.apply(
             {
-                key: node and node.agent(node.member(key), nb_cfg, 75)
+                key: node and node.agent(node.member(key), nb_cfg, _DOWN_AFTER)
                 for key, node in changes.items()
+                if key != sender.MARKER
             }
         )
-        if marker and marker.controller.description:
-            committed = int(marker.controller.description)
+        if self._origin:  # the first load has the serial numbers of earlier runs
+            serials = (int(node.controller.description or 0) for node in changes.values() if node)
+            committed = max(serials, default=0)
             self._applied(self._events[len(self.lags) : committed], self._origin)
             if committed == len(self._events):
                 self._complete.set()
 
     def start(self, origin: float) -> None:
         self._origin = origin
-        self._orders.send(origin)
+        self._pipe.send(origin)
 
     def finish(self) -> None:
-        self._sender.join(PATIENCE)
-        if self._sender.exitcode != 0 or not self._complete.wait(PATIENCE):
+        commits = zip(self._events, self._pipe.recv(), strict=True)
+        self.lateness = [Delay(event.due, moment - event.due) for event, moment in commits]
+        self._sender.join()
+        if not self._complete.wait(PATIENCE):
             raise RuntimeError("not every event arrived from the database")
         self._feed.close(PATIENCE)
         self._link.close()
-
-
-def _operations(event: Event, serial: int) -> list[Any]:
-    changes, chassis = ChassisChanges(lambda table: [], 0, _ADDRESSES), event.chassis
-    if event.kind == "join":
-        add_chassis(changes, chassis)
-    elif event.kind == "leave":
-        changes.remove_chassis(chassis.name)
-    else:
-        counter = {_COUNTER: str(chassis.counter)}
-        changes.update_chassis(
-            chassis.name, nb_cfg=chassis.counter, heartbeat=time.time(), external_ids=counter
-        )
-    changes.update_chassis(_MARKER, external_ids={_rows.CONTROLLER_DESCRIPTION: str(serial)})
-    return changes.operations
-
-
-def _send(remote: str, schedule: list[Event], orders: Connection, far_end: Connection) -> None:
-    far_end.close()  # or we would not notice if the parent died
-    with contextlib.suppress(EOFError, KeyboardInterrupt):
-        origin = orders.recv()
-        with jsonrpc.Client(parse_remote(remote)[0], schedule[-1].due + PATIENCE) as client:
-            for serial, event in enumerate(schedule, 1):
-                operations = _operations(event, serial)
-                time.sleep(max(origin + event.due - time.monotonic(), 0))
-                results = client.call("transact", _schema.SOUTHBOUND.name, *operations)
-                if any(result and "error" in result for result in results):
-                    raise RuntimeError(f"the server refused an event: {results}")
-
-
-def reset(lab: Sandbox, cell: Cell) -> None:
-    """Undo the joins of the last run."""
-    spares = [Chassis(number).name for number in events.spares(cell)]
-    with lab.transaction() as changes:
-        for name in (*spares, _MARKER):
-            changes.remove_chassis(name)
-    lab.add_chassis(_MARKER)

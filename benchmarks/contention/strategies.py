@@ -5,9 +5,9 @@ import functools
 import importlib.util
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, MutableMapping
 from contextlib import AbstractContextManager
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from oslo_concurrency import lockutils
 from readerwriterlock import rwlock
@@ -17,7 +17,7 @@ from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
 
 T = TypeVar("T")
 Body = Callable[[Iterable[Agent]], T]
-Side = Callable[[], AbstractContextManager[Any]]
+Side = Callable[[], AbstractContextManager[object]]
 
 
 def _first_gateway(agents: Iterable[Agent]) -> Agent | None:
@@ -47,7 +47,7 @@ class Strategy:
         return self.loop(lambda agents: [agent for agent in agents if agent.host == host])
 
 
-def _apply(table: Any, changes: Changes) -> None:
+def _apply(table: MutableMapping[str, Agent], changes: Changes) -> None:
     for key, agent in changes.items():
         if agent is None:
             table.pop(key, None)
@@ -75,7 +75,7 @@ class Copy(Unsafe):
 
 
 class PoliteCopy(Copy):
-    """Offers the GIL once a millisecond, as rwcache's readers do after a write."""
+    """Offers the GIL once a millisecond: the control for how much of a low lag is politeness."""
 
     _offer_at = 0.0
 
@@ -127,7 +127,7 @@ def _oslo(agents: list[Agent]) -> Strategy:
 
 
 def _readerwriterlock(agents: list[Agent]) -> Strategy:
-    lock: Any = rwlock.RWLockFair()
+    lock = rwlock.RWLockFair()
     return Locked(agents, lock.gen_rlock, lock.gen_wlock)
 
 
@@ -154,6 +154,13 @@ class Registry(Strategy):
         with self.registry.write() as txn:
             for key, agent in changes.items():
                 txn.discard(key) if agent is None else txn.put(agent)
+
+
+class Versions(Registry):
+    """A single lookup needs no version, so only the loops differ from `Registry`."""
+
+    def loop(self, body: Body[T]) -> T:
+        return body(self.registry.version())
 
 
 class Unindexed(Strategy):
@@ -189,13 +196,16 @@ STRATEGIES: dict[str, Callable[[list[Agent]], Strategy]] = {
     "rwlocker": _rwlocker,
     "neutron": _neutron,
     "rwcache": Registry,
+    "rwcache-version": Versions,
     "rwcache-no-index": Unindexed,
     "rwcache-write": functools.partial(Registry, backend="write"),
     "rwcache-read": functools.partial(Registry, backend="read"),
     "rwcache-oslo": functools.partial(Registry, backend="oslo"),
 }
 BACKENDS = ("rwcache", "rwcache-write", "rwcache-read", "rwcache-oslo")
-QUICK = ("unsafe", "copy", "mutex", "oslo-rw", "readerwriterlock", "rwcache")
+COPIES = ("copy", "copy-polite", "copy-on-write")
+OURS = ("rwcache", "rwcache-version")
+QUICK = ("unsafe", "copy", "copy-polite", "mutex", "oslo-rw", "readerwriterlock", *OURS)
 
 
 def is_installed(name: str) -> bool:
@@ -203,6 +213,5 @@ def is_installed(name: str) -> bool:
 
 
 def default() -> list[str]:
-    """Our other backends, and the polite copy, are left to the sweeps."""
-    skipped = (*BACKENDS[1:], "copy-polite")
-    return [name for name in STRATEGIES if name not in skipped and is_installed(name)]
+    """Our other backends are left to their sweep."""
+    return [name for name in STRATEGIES if name not in BACKENDS[1:] and is_installed(name)]

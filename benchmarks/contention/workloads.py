@@ -1,13 +1,18 @@
 """What the readers do. A read returns whether what it saw was whole."""
 
 import itertools
+import random
 import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
+from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategies import Strategy
 from benchmarks.shared.agents import Chassis
 from rwcache import Agent
 
+API = "api"  # a mix of the others, on a schedule
+_API_MIX = ("by-id",) * 8 + ("by-host", "scan")
 _PAUSE = 0.001
 _AGENTS_PER_PAUSE = 1000
 
@@ -59,6 +64,7 @@ WORKLOADS: dict[str, Callable[[Strategy, str], bool]] = {
     "slow-scan": _slow_scan,
 }
 DESCRIPTIONS = {
+    API: "requests on a schedule, 80% by id, 10% by host and 10% full scans",
     "scan": "a full scan",
     "first-match": "the first gateway, which is the 19th agent",
     "by-id": "a lookup by id",
@@ -69,3 +75,24 @@ DESCRIPTIONS = {
 
 def key_for(workload: str, chassis: Chassis) -> str:
     return chassis.host if workload == "by-host" else chassis.name
+
+
+class Request(NamedTuple):
+    due: float  # seconds after the start
+    workload: str
+    key: str
+
+
+def requests(cell: Cell) -> list[Request]:
+    """They arrive at random moments, as those of independent clients do, and so at times bunch."""
+    chance = random.Random(f"{cell.seed}/requests")
+    found = []
+    for begin, length in (
+        (cell.readers_begin, cell.warm_up - cell.readers_begin),
+        (cell.warm_up, cell.duration),
+    ):
+        count = max(round(cell.requests * length), 1)
+        for workload in itertools.islice(itertools.cycle(_API_MIX), count):
+            key = key_for(workload, Chassis(chance.randrange(cell.chassis)))
+            found.append(Request(begin + chance.random() * length, workload, key))
+    return sorted(found)

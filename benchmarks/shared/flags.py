@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 
@@ -17,6 +17,19 @@ def within(kind: Callable[[str], float], most: float) -> Callable[[str], float]:
         raise argparse.ArgumentTypeError(
             f"expected {what} above 0 and up to {most:,}, not {text!r}"
         )
+
+    return convert
+
+
+def names_among(known: Sequence[str]) -> Callable[[str], list[str]]:
+    """For a comma list."""
+
+    def convert(text: str) -> list[str]:
+        names = [name.strip() for name in text.split(",") if name.strip()]
+        for name in names or [text]:
+            if name not in known:
+                raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(known)}")
+        return names
 
     return convert
 

@@ -7,13 +7,33 @@ import sys
 import time
 from collections.abc import Sequence
 from importlib import metadata
-from typing import Any
+from typing import NotRequired, TypedDict
 
-_PACKAGES = ("readerwriterlock", "oslo.concurrency", "ovsdbapp", "ovs", "rwlocker", "neutron")
+import rwcache
+
+_PACKAGES = (
+    "readerwriterlock",
+    "oslo.concurrency",
+    "ovsdbapp",
+    "ovs",
+    "rwlocker",
+    "cachebox",
+    "neutron",
+)
 _NOISY = 0.25
 
 
-def describe() -> dict[str, Any]:
+class Machine(TypedDict):
+    python: str
+    gil: bool
+    cpus: int
+    system: str
+    load: float
+    packages: dict[str, str]
+    accelerated: NotRequired[bool]
+
+
+def describe() -> Machine:
     versions = {}
     for name in _PACKAGES:
         try:
@@ -23,16 +43,20 @@ def describe() -> dict[str, Any]:
     return {
         "python": platform.python_version(),
         "gil": getattr(sys, "_is_gil_enabled", lambda: True)(),
-        "cpus": os.cpu_count(),
+        "cpus": os.cpu_count() or 1,
         "system": f"{platform.system()} {platform.machine()}",
         "load": os.getloadavg()[0],
         "packages": versions,
+        "accelerated": rwcache.accelerated,
     }
 
 
-def label(machine: dict[str, Any]) -> str:
+def label(machine: Machine) -> str:
     python = f"Python {machine['python']}{'' if machine['gil'] else ' without the GIL'}"
-    return f"{python}, {machine['cpus']} CPUs, {machine['system']}"
+    text = f"{python}, {machine['cpus']} CPUs, {machine['system']}"
+    if "accelerated" in machine:
+        text += f", rwcache {'accelerated' if machine['accelerated'] else 'in pure Python'}"
+    return text
 
 
 def calibrate() -> float:
@@ -45,7 +69,7 @@ def calibrate() -> float:
     return statistics.median(times)
 
 
-def warnings(machine: dict[str, Any], calibrations: Sequence[float]) -> list[str]:
+def warnings(machine: Machine, calibrations: Sequence[float]) -> list[str]:
     found = []
     if machine["load"] > machine["cpus"] / 2:
         found.append(f"The machine was busy at the start (load {machine['load']:.1f}).")

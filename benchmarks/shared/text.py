@@ -9,7 +9,7 @@ from rich.table import Table
 from rwcache._terminal import printable
 
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
-_WIDE_ENOUGH = 130
+_WIDE_ENOUGH = 1000
 
 
 def number(value: float) -> str:
@@ -29,16 +29,16 @@ def say(text: str) -> None:
     print(printable(text))
 
 
-def table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def table(
+    title: str, headings: Sequence[str], rows: Iterable[Sequence[str]], labels: int = 1
+) -> None:
+    """The first `labels` columns are aligned left, and the rest right."""
     grid = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
     for position, heading in enumerate(headings):
-        wrapped = heading.replace(" (", "\n(").replace("fairness", "fair")
-        grid.add_column(wrapped, justify="right" if position else "left", no_wrap=True)
+        grid.add_column(heading, justify="left" if position < labels else "right", no_wrap=True)
     for row in rows:
         grid.add_row(*map(printable, row))
     say("")
     say(title)
     # A narrow terminal wraps a line; rich would cut digits off.
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.width = max(console.width, _WIDE_ENOUGH)
-    console.print(grid)
+    Console(markup=False, emoji=False, highlight=False, width=_WIDE_ENOUGH).print(grid)

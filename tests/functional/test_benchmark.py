@@ -1,16 +1,32 @@
 """That the benchmark works and tells the truth. How fast anything is, is no concern here."""
 
+import collections
 import json
 import re
+import time
 
 import pytest
 
-from benchmarks.contention import events, strategies
+from benchmarks.contention import (
+    campaign,
+    events,
+    readers,
+    runner,
+    sender,
+    sources,
+    strategies,
+    workloads,
+)
+from benchmarks.contention.output import tables
 from benchmarks.contention.settings import Cell
+from benchmarks.contention.targets import groups
 from benchmarks.contention.workloads import WORKLOADS, key_for
 from benchmarks.shared import scoreboard
 from benchmarks.shared.agents import Chassis, population
-from tests.support import ROOT, python
+from benchmarks.shared.database import filled_sandbox
+from benchmarks.shared.processes import in_fresh_process
+from rwcache import ovn
+from tests.support import python
 
 SMALL = ("--quick", "--workload", "slow-scan,by-host", "--strategy", "unsafe,copy,rwcache")
 
@@ -35,6 +51,7 @@ def test_unsafe_fails_and_rwcache_does_not(tmp_path, source):
         assert ours["reads_per_s"] > 0
         assert 0 < ours["lag_ms"]["p50"] <= ours["lag_ms"]["p99"] <= ours["lag_ms"]["max"]
         assert ours["samples"][0]["raw_lag_ms"]
+        assert ("late_ms" in ours) == (source == "ovsdb")
 
 
 @pytest.mark.parametrize("name", [name for name in strategies.STRATEGIES if name != "neutron"])
@@ -50,6 +67,81 @@ def test_every_strategy_keeps_the_invariant_and_shows_half_a_transaction(name):
     strategy.apply({chassis.name: chassis.agents()[0]})
     for workload in ("scan", "slow-scan", "by-host"):
         assert not WORKLOADS[workload](strategy, key_for(workload, chassis))
+
+
+def test_the_default_run_has_both_of_our_ways_and_the_polite_copy():
+    assert {"rwcache", "rwcache-version", "copy-polite"} <= {*strategies.default()}
+
+
+def test_the_answer_is_the_last_table_and_fits_a_small_terminal(tmp_path):
+    names = ",".join((*strategies.COPIES, *strategies.OURS))
+    path = tmp_path / "out.json"
+    done = bench("--quick", "--duration", 0.02, "--strategy", names, "--json", path)
+    answer = done.stdout.partition("Lock or copy?\n")[2].partition(tables.KEY[0])[0].splitlines()
+    assert 13 <= len(answer) <= 20, done.stderr
+    assert max(map(len, answer)) <= 80
+    assert "reads/s" not in done.stdout.partition(tables.KEY[1])[2]
+    for result in json.loads(path.read_text())["results"]:
+        assert result["cpu_percent"] > 0
+
+
+def test_the_api_workload_has_its_rate_and_mix_whatever_the_strategy():
+    cell = Cell(workload="api", agents=40, duration=1, requests=200)
+    counted = [request for request in workloads.requests(cell) if request.due >= cell.warm_up]
+    mix = collections.Counter(request.workload for request in counted)
+    assert mix == {"by-id": 160, "by-host": 20, "scan": 20}
+    assert counted == sorted(counted)
+    assert counted[-1].due <= cell.warm_up + cell.duration
+
+
+@pytest.mark.parametrize(("grace", "served"), [(1000, 10), (0, 0)])
+def test_a_request_is_late_from_when_it_was_due_even_if_it_is_never_served(grace, served):
+    cell = Cell(workload="api", agents=40, duration=0.1, requests=100, readers=1)
+    (worker,) = readers.make(cell, strategies.Copy(population(cell.chassis)))
+    worker.origin, worker.stop_at = time.monotonic() - 5, time.monotonic() + grace
+    worker.run()
+    assert (worker.reads, worker.unserved, len(worker.latencies)) == (served, 10 - served, 10)
+    assert min(worker.latencies) > 4
+
+
+@pytest.mark.parametrize("start", ["quiet", "stall"])
+def test_nothing_is_written_before_a_late_start(start):
+    cell = Cell(agents=40, duration=0.5, rate=100, start=start)
+    source = sources.Memory(cell, strategies.Copy(population(cell.chassis)))
+    source.start(time.monotonic())
+    source.finish()
+    assert min(lag.due + lag.seconds for lag in source.lags) >= cell.warm_up
+    assert source.lags[0].due == (cell.warm_up if start == "quiet" else 0)
+
+
+def test_a_server_that_cannot_keep_the_schedule_is_reported():
+    done = bench(
+        *("--source", "ovsdb", "--agents", 20, "--rate", 1e6, "--duration", 0.002),
+        *("--workload", "api", "--strategy", "rwcache", "--repeats", 1),
+    )
+    assert "did not commit the events on schedule in 1 of 1 cases" in done.stdout, done.stderr
+
+
+def test_only_a_missed_schedule_is_a_warning():
+    punctual = {"strategy": "copy", "late_ms": {"p99": 1.0}, "unserved": 0}
+    assert list(campaign.missed_schedules([punctual])) == []
+    (warning,) = campaign.missed_schedules([punctual | {"unserved": 3}])
+    assert "too fast for copy" in warning
+
+
+def test_the_events_through_a_server_are_those_of_the_schedule():
+    cell = Cell(source="ovsdb", strategy="copy", agents=40, readers=1, rate=1000, duration=0.25)
+    expected = strategies.Copy(population(cell.chassis))
+    for event in events.schedule(cell):
+        expected.apply(event.changes())
+    with filled_sandbox(cell.chassis) as lab:
+        for _ in range(2):  # the second run meets what the first has left
+            sender.reset(lab, cell)
+            sample = in_fresh_process(runner.measure, cell, lab.sb)
+            assert sample["lag_ms"]["p50"] > 0
+        with ovn.connect(lab.sb) as site:
+            found = {agent.id: agent.nb_cfg for agent in site.agents if agent.id != sender.MARKER}
+    assert found == {agent.id: agent.nb_cfg for agent in expected.table.values()}
 
 
 def test_sweeps_the_page_and_a_comparison(tmp_path):
@@ -72,11 +164,6 @@ def test_sweeps_the_page_and_a_comparison(tmp_path):
     assert "slow-scan: rwcache reads" in html
 
 
-def test_stored_results_of_format_1_open():
-    done = bench("--load", ROOT / "tests/functional/results-format-1.json")
-    assert "rwcache reads" in done.stdout, done.stderr
-
-
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -86,6 +173,9 @@ def test_stored_results_of_format_1_open():
         "--duration nan",
         "--rate 1e6 --duration 100",
         "--strategy fastest",
+        "--requests 0",
+        "--requests 1e6 --duration 100",
+        "--start late",
         "--source ovsdb --writers 2",
         "--json /nowhere/out.json",
         "--compare /nowhere/old.json",
@@ -104,3 +194,31 @@ def test_a_missed_target_is_called_missed(capsys):
     ]
     assert scoreboard.show(rows) == 1
     assert re.search(r"faster .* 4x .* met\s+costlier .* 2x .* MISSED", capsys.readouterr().out)
+
+
+def targets(*arguments, **variables):
+    return python("-m", "benchmarks.contention.targets", *arguments, **variables)
+
+
+def test_the_targets_are_measured_on_each_form_that_is_built():
+    done = targets("--only", "uncontended", "--repeats", 1, RWCACHE_PURE_PYTHON="1")
+    assert done.returncode == ("MISSED" in done.stdout), done.stderr
+    built = python("-c", "import rwcache; print(rwcache.accelerated)", RWCACHE_PURE_PYTHON="")
+    (line,) = (line for line in done.stdout.splitlines() if line.startswith("first match"))
+    goals = [">= 50x", ">= 20x"] if built.stdout == "True\n" else [">= 20x"]
+    assert re.findall(r">= \w+", line) == goals
+
+
+def test_the_contended_targets_and_those_of_versions_run():
+    only = "versions,contended,no-gil"
+    done = targets("--only", only, "--form", "pure", "--repeats", 1, "--duration", 0.02)
+    assert done.returncode == ("MISSED" in done.stdout), done.stderr
+    assert re.findall(r"^([\w-]+): ", done.stdout, re.MULTILINE) == groups.chosen(only.split(","))
+    assert re.search(r"copies in 200 writes beside it +1 +<= 1 +met", done.stdout)
+    assert {*re.findall(r"torn reads +(\d+)", done.stdout)} == {"0"}
+
+
+@pytest.mark.parametrize("arguments", ["--only scans", "--form c", "--python /nowhere/python"])
+def test_a_wrong_flag_of_the_targets_is_one_line(arguments):
+    done = targets(*arguments.split())
+    assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)

@@ -2,16 +2,15 @@
 
 import base64
 import io
-from collections.abc import Iterable, Sequence
 from html import escape
 
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.contention.campaign import Document
-from benchmarks.contention.output import plots, report, summary
-from benchmarks.contention.workloads import DESCRIPTIONS
+from benchmarks.contention.output import plots, summary, tables
+from benchmarks.contention.results import Document
 from benchmarks.shared import machine
+from rwcache._terminal import printable
 
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; background: white;
@@ -21,7 +20,7 @@ details { overflow-x: auto; margin: .3rem 0 } summary { cursor: pointer; color: 
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .5rem; text-align: right; border-bottom: 1px solid #e4e7eb }
 th:first-child, td:first-child { text-align: left }
-.warning { background: #fff3cd; padding: .5rem 1rem }
+.warning { background: #fff3cd; padding: .1rem 1rem }
 """
 _METHOD = (
     "Every strategy gets the same immutable agents, loop body and events, in a fresh process, "
@@ -29,12 +28,14 @@ _METHOD = (
     "one go, and lag counts from the due time. A read is torn if the two agents of a chassis "
     "disagree, which no committed state allows. Spread is the range of reads/s over the repeats, "
     "as a share of the median. Fairness is the slowest reader's count over the mean. Peak MB is "
-    "how far the process grew, agents and events included."
+    "how far the process grew, agents and events included. In the workload api, requests "
+    "arrive on a schedule too, and their latency counts from the due time. CPU is that of the "
+    "whole process, writers included, as a share of one core."
 )
 
 
 def _tag(name: str, text: str) -> str:
-    return f"<{name}>{escape(text)}</{name}>"
+    return f"<{name}>{escape(printable(text))}</{name}>"
 
 
 def _image(figure: Figure, description: str) -> str:
@@ -45,27 +46,30 @@ def _image(figure: Figure, description: str) -> str:
     return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{source}">'
 
 
-def _table(title: str, headings: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    lines = ["".join(_tag("th", heading) for heading in headings)]
-    lines += ["".join(_tag("td", cell) for cell in row) for row in rows]
-    body = "".join(f"<tr>{line}</tr>" for line in lines)
-    return f"<details>{_tag('summary', title)}<table>{body}</table></details>"
+def _table(table: tables.Table) -> str:
+    lines = ["".join(_tag("th", h.replace("-\n", "-").replace("\n", " ")) for h in table.headings)]
+    lines += ["".join(_tag("td", cell) for cell in row) for row in table.rows]
+    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+
+
+def _folded(table: tables.Table) -> str:
+    return f"<details>{_tag('summary', f'Figures for {table.title}')}{_table(table)}</details>"
 
 
 def _run(document: Document) -> list[str]:
-    parts = [_tag("h2", machine.label(document["machine"])), _tag("p", report.setting(document))]
-    parts += [f'<p class="warning">{escape(text)}</p>' for text in document["warnings"]]
+    parts = [_tag("h2", machine.label(document["machine"])), _tag("p", tables.setting(document))]
+    parts += [f'<div class="warning">{_tag("p", text)}</div>' for text in document["warnings"]]
+    if answer := tables.answer(document):
+        parts += [_table(answer), _tag("p", " ".join(tables.KEY))]
+    parts.append(_image(plots.overview(document["results"]), "Reads and write lag by strategy"))
     for title, sentences in summary.sections(document).items():
         parts += [_tag("h3", title), "<ul>", *(_tag("li", s) for s in sentences), "</ul>"]
-    parts.append(_image(plots.bars(document["results"]), "Reads and write lag by strategy"))
-    for workload, results in report.by_workload(document["results"]).items():
-        title = f"Figures for {workload}: {DESCRIPTIONS.get(workload, '')}"
-        parts.append(_table(title, report.HEADINGS, map(report.cells, results)))
+    parts += map(_folded, tables.workloads(document))
     for name, results in document["sweeps"].items():
         parts += [
             _tag("h3", f"Sweep: {name}"),
             _image(plots.sweep(name, results), f"Reads and write lag over {name}"),
-            _table("Figures", *report.sweep_table(name, results)),
+            _folded(tables.sweep(name, results)),
         ]
     return parts
 

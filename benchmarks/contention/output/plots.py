@@ -1,90 +1,155 @@
-"""The results as matplotlib figures."""
+"""The results as matplotlib figures. Bars are linear, and delays are dots on a log scale."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure, SubFigure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
-from benchmarks.contention.campaign import SWEEPS, Result
-from benchmarks.contention.output.report import by_workload
+from benchmarks.contention.output.measures import CPU, LAG, LATENCY, READS, Measure
+from benchmarks.contention.output.tables import is_wrong
+from benchmarks.contention.results import Result, by_workload
+from benchmarks.contention.sweeps import SWEEPS
+from benchmarks.contention.workloads import API
 from benchmarks.shared.text import number
+from rwcache._terminal import printable
 
-_OURS, _OTHERS, _WRONG = "#0b6bcb", "#9aa5b1", "#d9822b"
-_LINES = {"rwcache": _OURS, "copy": _WRONG, "copy-on-write": "#2f9e44"}
-_MEASURES: dict[str, Callable[[Result], float]] = {
-    "reads per second (more is better)": lambda result: result["reads_per_s"],
-    "p99 write lag in ms (less is better)": lambda result: result["lag_ms"]["p99"],
+_OURS, _OTHERS, _WRONG = "#0b6bcb", "#8793a1", "#d9822b"
+_LINES = {
+    "rwcache": _OURS,
+    "rwcache-version": "#4dc3ff",
+    "copy": "#c92a2a",
+    "copy-polite": "#f08c8c",
+    "copy-on-write": "#2f9e44",
+}
+_TITLES = {
+    READS: "reads per second (more is better)",
+    CPU: "CPU used, % of a core",
+    LATENCY: "p99 read latency, ms",
+    LAG: "p99 write lag, ms",
 }
 _AXES = {"rate": "events per second", "switch_interval": "the GIL's switch interval in seconds"}
 _TICKS = FuncFormatter(lambda value, _: f"{value:,.10g}")
+_FLOOR = 0.001  # a log scale has no zero
+_LONGEST_LABEL = 24
+
+Panel = tuple[str, Measure, Sequence[Result]]  # its title, what it shows, and of whom
 
 
-def _range(result: Result, measure: Callable[[Result], float]) -> tuple[float, float]:
-    values = [measure(sample) for sample in result["samples"]]
-    return max(measure(result) - min(values), 0), max(max(values) - measure(result), 0)
+def _label(text: str) -> str:
+    """Names come from a file, and matplotlib reads text between dollar signs as a formula."""
+    return printable(text)[:_LONGEST_LABEL].replace("$", r"\$")
+
+
+def _short(value: float) -> str:
+    if value >= 1e6:
+        return f"{number(value / 1e6)}M"
+    return f"{number(value / 1e3)}k" if value >= 1e4 else number(value)
+
+
+def _extent(result: Result, measure: Measure) -> tuple[float, float, float]:
+    """The lowest repeat, the median, and the highest."""
+    values = [max(measure.of(each), _FLOOR) for each in (result, *result["samples"])]
+    return min(values), values[0], max(values)
 
 
 def _colour(result: Result) -> str:
-    if result["errors"] or result["torn"]:
+    if is_wrong(result):
         return _WRONG
     return _OURS if result["strategy"].startswith("rwcache") else _OTHERS
 
 
-def bars(results: Sequence[Result]) -> Figure:
-    """A row for each workload. The axes are linear, so that length means what it seems to."""
-    groups = by_workload(results)
-    height = sum(0.55 + 0.22 * len(group) for group in groups.values()) + 0.4
-    figure = Figure(figsize=(10, height), layout="constrained")
-    grid: Any = figure.subplots(len(groups), 2, squeeze=False, sharey="row")
-    for row, (workload, group) in zip(grid, groups.items(), strict=True):
-        for axes, (label, measure) in zip(row, _MEASURES.items(), strict=True):
-            values = [measure(result) for result in group]
-            drawn = axes.barh(
-                [result["strategy"] for result in group],
-                values,
-                xerr=list(zip(*(_range(result, measure) for result in group), strict=True)),
-                color=[_colour(result) for result in group],
-                error_kw={"linewidth": 0.8},
-            )
-            axes.bar_label(drawn, [number(value) for value in values], padding=3, fontsize=8)
-            axes.set_title(f"{workload}: {label}", loc="left", fontsize=10)
-            axes.margins(x=0.15)
-            axes.set_xticks([])
-            axes.tick_params(labelsize=9, length=0)
-            axes.spines[["top", "right", "bottom"]].set_visible(False)
-        row[0].invert_yaxis()
-    figure.supxlabel(
-        "Orange: exceptions or torn reads. Whiskers: the range of the repeats.", fontsize=9
+def overview(results: Sequence[Result]) -> Figure:
+    """A line for each strategy, and a panel for each workload and measure."""
+    names = list(dict.fromkeys(result["strategy"] for result in results))
+    busy = by_workload(results)
+    rows: dict[str, list[Panel]] = {}
+    if api := busy.pop(API, None):
+        title = "An API server, with requests on a schedule (less is better)"
+        rows[title] = [(_TITLES[measure], measure, api) for measure in (CPU, LATENCY, LAG)]
+    if busy:
+        for title, measure in (
+            (_TITLES[READS], READS),
+            (f"{_TITLES[LAG]} (less is better)", LAG),
+        ):
+            rows[f"Busy readers: {title}"] = [(name, measure, g) for name, g in busy.items()]
+    figure = Figure(
+        figsize=(10, len(rows) * (0.85 + 0.18 * len(names)) + 0.3), layout="constrained"
     )
+    parts = figure.subfigures(len(rows), squeeze=False)[:, 0]
+    for part, (title, panels) in zip(parts, rows.items(), strict=True):
+        _row(part, title, panels, names)
+    key = "Dots are on a log scale. Thin lines span the repeats."
+    if any(map(is_wrong, results)):
+        key += " Orange: exceptions or torn reads."
+    figure.supxlabel(key, fontsize=9, color="#52606d")
     return figure
 
 
+def _row(part: SubFigure, title: str, panels: Sequence[Panel], names: Sequence[str]) -> None:
+    part.suptitle(title, x=0.005, ha="left", fontsize=11, fontweight="bold")
+    row = part.subplots(1, len(panels), squeeze=False, sharey=True)[0]
+    delays = [v for _, m, group in panels if m.logarithmic for r in group for v in _extent(r, m)]
+    for axes, (name, measure, group) in zip(row, panels, strict=True):
+        axes.set_title(_label(name), loc="left", fontsize=10)
+        for result in group:
+            _mark(axes, names.index(result["strategy"]), result, measure)
+        if measure.logarithmic:
+            _log_scale(axes, min(delays), max(delays))
+        else:
+            axes.set(xticks=[], xlim=(0, 1.35 * max(_extent(r, measure)[2] for r in group)))
+        axes.tick_params(labelsize=9, length=0)
+        axes.spines[["top", "right", "bottom"]].set_visible(False)
+        axes.spines["left"].set_color("#cbd2d9")
+    row[0].set_yticks(range(len(names)), map(_label, names))
+    row[0].set_ylim(len(names) - 0.4, -0.6)
+
+
+def _mark(axes: Axes, line: int, result: Result, measure: Measure) -> None:
+    low, middle, high = _extent(result, measure)
+    if measure.logarithmic:
+        axes.plot([low, high], [line, line], color=_colour(result), linewidth=1)
+        axes.plot(middle, line, "o", color=_colour(result), markersize=6)
+    else:
+        axes.barh(line, middle, color=_colour(result), height=0.72)
+        axes.plot([low, high], [line, line], color="#1f2933", linewidth=0.7)
+    text = _short(measure.of(result))
+    axes.annotate(text, (high, line), (5, 0), textcoords="offset points", va="center", fontsize=8)
+
+
+def _log_scale(axes: Axes, low: float, high: float) -> None:
+    """The same for all the panels of a row, with room for a figure on the right."""
+    axes.set(xscale="log", xlim=(low / 2, high * max((high / low) ** 0.3, 5)))
+    axes.xaxis.set_major_locator(LogLocator(numticks=8))
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axes.grid(axis="x", color="#e4e7eb")
+    axes.set_axisbelow(True)
+
+
 def sweep(name: str, results: Sequence[Result]) -> Figure:
-    field = SWEEPS[name][0]
+    field = SWEEPS[name].field
     if field == "workload":
-        return bars(results)
+        return overview(results)
     figure = Figure(figsize=(10, 3.2), layout="constrained")
-    row: Any = figure.subplots(1, 2)
-    for axes, (label, measure) in zip(row, _MEASURES.items(), strict=True):
+    row = figure.subplots(1, 2, squeeze=False)[0]
+    for axes, measure in zip(row, (READS, LAG), strict=True):
         for strategy in dict.fromkeys(result["strategy"] for result in results):
             line = [result for result in results if result["strategy"] == strategy]
-            axes.errorbar(
-                [result[field] for result in line],
-                [measure(result) for result in line],
-                list(zip(*(_range(result, measure) for result in line), strict=True)),
-                label=strategy,
-                color=_LINES.get(strategy, _OTHERS),
-                marker="o",
-                markersize=4,
-                elinewidth=0.8,
-            )
+            places = [max(result[field], _FLOOR / 1000) for result in line]
+            lows, middles, highs = zip(*(_extent(result, measure) for result in line), strict=True)
+            colour = _LINES.get(strategy, _OTHERS)
+            axes.plot(places, middles, "o-", label=_label(strategy), color=colour, markersize=4)
+            axes.vlines(places, lows, highs, color=colour, linewidth=0.8)
         axes.set(xscale="log", yscale="log", xlabel=_AXES.get(field, field))
-        axes.set_title(label, loc="left", fontsize=10)
-        axes.set_xticks(sorted({result[field] for result in results}))
+        axes.set_title(_TITLES[measure], loc="left", fontsize=10)
+        axes.set_xticks(sorted({result[field] for result in results if result[field]}))
         low, high = axes.get_ylim()
-        if high < 10 * low:  # too short a span for powers of ten
-            axes.set(yscale="linear", ylim=(0, high))
+        if high < 10 * low:  # too short a span to hold a power of ten
+            if measure.logarithmic:
+                axes.set_ylim(low / 3, high * 3)
+            else:
+                axes.set(yscale="linear", ylim=(0, high))
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_formatter(_TICKS)
             axis.set_minor_formatter(NullFormatter())

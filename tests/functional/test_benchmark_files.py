@@ -1,0 +1,141 @@
+"""Stored results: those of the first release open, and a bad file is one line that names it."""
+
+import copy
+import json
+import re
+
+import pytest
+
+from benchmarks.contention import stored
+from benchmarks.contention.output import report, tables
+from tests.support import ROOT, python
+
+# Both are exactly as the first release wrote them.
+SMALL = ROOT / "tests/data/results-without-sweeps.json"
+SWEPT = ROOT / "tests/data/results-with-sweeps.json"
+ABSENT = object()
+ODD_VALUES = [ABSENT, None, True, 0, -1, 1.5, 1e308, 10**400, float("nan"), "", "\ud800$", [], {}]
+
+
+def bench(*arguments):
+    return python("-m", "benchmarks.contention", *arguments)
+
+
+def places(value, path=()):
+    """Every path in a document, through the first item of each list."""
+    if isinstance(value, dict | list):
+        for key in value if isinstance(value, dict) else range(min(len(value), 1)):
+            yield (*path, key)
+            yield from places(value[key], (*path, key))
+
+
+def changed(document, path, value):
+    document = inner = copy.deepcopy(document)
+    for key in path[:-1]:
+        inner = inner[key]
+    if value is ABSENT:
+        del inner[path[-1]]
+    else:
+        inner[path[-1]] = value
+    return document
+
+
+def test_results_of_the_first_release_open_with_their_sweeps():
+    done = bench("--load", SWEPT, "--compare", SMALL)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "sweep: readers" in done.stdout
+    assert "sweep: backends" in done.stdout
+    assert done.stdout.count("Lock or copy?") == 2  # it has a second interpreter
+    assert "The runs have no case in common." in done.stdout
+
+
+def test_results_of_the_first_release_show_their_figures():
+    done = bench("--load", SMALL, "--compare", SMALL)
+    assert re.search(
+        r"by-id +reads/s +\*2,296,648 +\*1.1x\s+lag p99 \(ms\) +\*12 +48.5", done.stdout
+    )
+    assert "Warning" not in done.stdout
+
+
+def test_results_of_the_first_release_can_be_drawn(tmp_path):
+    pytest.importorskip("matplotlib")
+    page, plot = tmp_path / "page.html", tmp_path / "plot.png"
+    done = bench("--load", SWEPT, "--report", page, "--plot", plot)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert page.read_text().count("<img") == 4
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_wrong_result_is_never_called_the_best():
+    document = stored.load(SMALL)
+    document["results"][0]["torn"] = 1
+    assert tables.answer(document).rows[1][2:] == ["!12", "*48.5"]
+
+
+@pytest.mark.parametrize("flag", ["--load", "--compare"])
+@pytest.mark.parametrize(
+    ("key", "value", "reason"),
+    [
+        ("sweeps", [], ".sweeps is a list, not an object"),
+        ("settings", None, ".settings is null, not an object"),
+        ("format", 2, "it has format 2, and we read only 1"),
+    ],
+)
+def test_the_bad_one_of_two_files_is_named(tmp_path, flag, key, value, reason):
+    bad = tmp_path / "bad.json"
+    bad.write_text(json.dumps(json.loads(SMALL.read_text()) | {key: value}))
+    done = bench("--load", SMALL, "--compare", SMALL, flag, bad)
+    assert (done.returncode, done.stdout) == (2, "")
+    (line,) = done.stderr.splitlines()
+    assert line.endswith(f"cannot use {bad} as benchmark results: {reason}")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [b"", b"[]", b"null", b"{}", b"\xff\x00\xfe", b"[" * 100_000, SMALL.read_bytes()[:900]],
+    ids=lambda data: repr(data[:5]),
+)
+def test_what_is_no_document_is_refused(tmp_path, data):
+    (tmp_path / "bad.json").write_bytes(data)
+    with pytest.raises(ValueError, match=r"cannot use .*bad\.json"):
+        stored.load(tmp_path / "bad.json")
+
+
+def test_any_one_odd_value_is_refused_or_shown(tmp_path, capsys):
+    good = stored.load(SMALL)
+    whole = good | {"sweeps": {"rate": good["results"][:1]}, "warnings": ["noisy"]}
+    whole = json.loads(json.dumps(whole | {"other_pythons": [good]}))
+    file, refusals, shown = tmp_path / "odd.json", [], 0
+    for path in places(whole):
+        # The same code checks a result wherever it is, so deep in the copies one value will do.
+        repeated = path[0] in ("sweeps", "other_pythons") and len(path) > 3
+        for value in [None] if repeated else ODD_VALUES:
+            file.write_text(json.dumps(changed(whole, path, value)))
+            try:
+                document = stored.load(file)
+            except ValueError as error:
+                refusals.append(str(error))
+                continue
+            assert value is not None, path
+            report.show(document)
+            report.compare(document, good)
+            report.compare(good, document)
+            shown += 1
+    assert shown
+    assert all(refusal.startswith(f"cannot use {file} ") for refusal in refusals)
+    assert "\ud800" not in capsys.readouterr().out
+
+
+def test_zeros_and_odd_names_can_be_drawn(tmp_path):
+    pytest.importorskip("matplotlib")
+    document = stored.load(SMALL)
+    for result in document["results"]:
+        result |= {"strategy": "$\\frac$\ud800", "workload": "<b>$^$" * 50, "rate": 0}
+        for figures in (result, *result["samples"]):
+            figures |= {"reads_per_s": 0, "lag_ms": {"p50": 0, "p99": 0, "max": 0}}
+    document["sweeps"] = {"rate": document["results"]}
+    odd, page = tmp_path / "odd.json", tmp_path / "page.html"
+    stored.save(document, odd)
+    done = bench("--load", odd, "--report", page)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert "<b>" not in page.read_text()
