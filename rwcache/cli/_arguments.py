@@ -1,117 +1,182 @@
 """The command's flags."""
 
 import argparse
-import os
 from collections.abc import Sequence
+from typing import NoReturn
 
-from rwcache import AgentType, __version__
-from rwcache._terminal import Parser
+from rwcache import __version__
+from rwcache.cli import _values
 
-_TYPES = {kind.name.lower(): kind for kind in AgentType}
-_MOST_CHASSIS = 100_000
-
-
-def _seconds(text: str) -> float:
-    try:
-        if 0 < float(text) <= 86400:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"expected seconds, above 0 and at most a day, not {text!r}")
+_COMMANDS = ("agents", "check", "watch", "exporter", "ping", "delete", "prune", "sandbox")
 
 
-def _seconds_or_off(text: str) -> float:
-    return 0 if text == "0" else _seconds(text)
+class UsageError(ValueError):
+    """Bad flags. `program` is the command, with the subcommand if the parser got that far."""
+
+    def __init__(self, message: str, program: str) -> None:
+        super().__init__(message)
+        self.program = program
 
 
-def _count(text: str) -> int:
-    if not (text.isdecimal() and int(text) <= _MOST_CHASSIS):
-        raise argparse.ArgumentTypeError(f"expected 0 to {_MOST_CHASSIS}, not {text!r}")
-    return int(text)
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message, self.prog)
 
 
-def _agent_type(text: str) -> AgentType:
-    for name, kind in _TYPES.items():
-        if text.lower() in (name, kind.lower()):
-            return kind
-    raise argparse.ArgumentTypeError(f"unknown type {text!r}: choose from {', '.join(_TYPES)}")
+def command_in(argv: Sequence[str]) -> str | None:
+    """Which subcommand is meant, even if the flags cannot be parsed."""
+    return next((word for word in argv if word in _COMMANDS), None)
 
 
-def _connection_flags() -> Parser:
-    """No defaults here, so that the flags can stand on either side of the subcommand."""
-    flags = Parser(add_help=False, argument_default=argparse.SUPPRESS)
-    add = flags.add_argument_group("connection").add_argument
-    add("--sb", metavar="REMOTES", help="the Southbound database (default: $OVN_SB_DB)")
-    add("--nb", metavar="REMOTES", help="the Northbound database, for pings (default: $OVN_NB_DB)")
-    add(
-        "--timeout", type=_seconds, metavar="S", help="for connecting and each change (default: 30)"
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    arguments = _parser().parse_args(argv)
+    given = vars(arguments)
+    arguments.config_files = given.pop("files_before", []) + given.pop("files_after", [])
+    return arguments
+
+
+def _parser() -> _Parser:
+    top = _Parser(
+        prog="rwcache", description="List, watch and manage OVN agents.", allow_abbrev=False
     )
-    add("--down-after", type=_seconds, metavar="S", help="Neutron's agent_down_time (default: 75)")
-    add("--probe-interval", type=_seconds_or_off, metavar="S", help="0 for none (default: 10)")
-    add("-p", "--private-key", metavar="FILE", help="for ssl: remotes")
-    add("-c", "--certificate", metavar="FILE", help="for ssl: remotes")
-    add("-C", "--ca-cert", metavar="FILE", help="for ssl: remotes")
-    return flags
-
-
-def parser() -> Parser:
-    connection = _connection_flags()
-    top = Parser(
-        prog="rwcache",
-        description="List, watch and manage OVN agents.",
-        parents=[connection],
-        allow_abbrev=False,
-    )
+    _add_connection(top, "files_before")
     top.add_argument("--version", action="version", version=f"rwcache {__version__}")
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *parents: Parser) -> Parser:
-        return commands.add_parser(
-            name, help=summary, description=summary, parents=list(parents), allow_abbrev=False
-        )
+    def command(name: str, summary: str) -> _Parser:
+        parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if name != "sandbox":
+            _add_connection(parser, "files_after")
+        return parser
 
-    agents = command("agents", "list the agents", connection)
-    add = agents.add_argument
-    add("--format", choices=("table", "json", "csv"), default="table")
-    add("--host", action="append", help="only this host; may be repeated")
-    add(
-        "--type",
-        action="append",
-        type=_agent_type,
-        help=f"only {', '.join(_TYPES)}; may be repeated",
-    )
-    add("--zone", action="append", help="only this availability zone; may be repeated")
-    liveness = agents.add_mutually_exclusive_group().add_argument
-    liveness("--alive", action="store_const", const=True, help="only live agents")
-    liveness("--down", action="store_const", const=False, dest="alive", help="only dead agents")
-    add("--ping", action="store_true", help="ping first, and wait for the answers")
-    add("--check", action="store_true", help="exit with 1 if an agent that matches is down")
+    _add_agents(command("agents", "list the agents"))
+    _add_check(command("check", "judge the agents in one line, as a monitoring plugin"))
 
-    add = command("watch", "print changes as they happen", connection).add_argument
+    add = command("watch", "print changes as they happen").add_argument
     add("--format", choices=("text", "json"), default="text")
     add("--ping", action="store_true", help="keep pinging, so that dead agents show")
     add("--heartbeats", action="store_true", help="also print the answers to pings")
 
-    add = command("ping", "ask every agent for a sign of life", connection).add_argument
+    _add_exporter(command("exporter", "serve metrics to Prometheus"))
+
+    add = command("ping", "ask every agent for a sign of life").add_argument
     add("--wait", action="store_true", help="wait for the answers; exit with 1 if any is missing")
 
-    add = command("delete", "remove agents, and tell Neutron", connection).add_argument
+    add = command("delete", "remove agents, and tell Neutron").add_argument
     add("ids", nargs="+", metavar="ID")
 
+    add = command("prune", "list, or remove, the chassis that have long been down").add_argument
+    add("--down-for", type=_values.duration, required=True, metavar="TIME", help="such as 7d")
+    add("--ping", action="store_true", help="ping first, and wait for the answers")
+    add("--yes", action="store_true", help="remove them, and tell Neutron")
+
     add = command("sandbox", "run a private OVN until Ctrl-C").add_argument
-    add("--chassis", type=_count, default=3, metavar="N", help="simulated chassis (default: 3)")
-    add("--controllers", type=_count, default=0, metavar="N", help="real ovn-controllers")
+    count = _values.count
+    add("--chassis", type=count, default=3, metavar="N", help="simulated chassis (default: 3)")
+    add("--controllers", type=count, default=0, metavar="N", help="real ovn-controllers")
     add("--cluster", action="store_true", help="make the Southbound database a RAFT cluster")
     return top
 
 
-def parse(top: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
-    arguments = top.parse_args(argv)
-    for name in ("sb", "nb"):
-        vars(arguments).setdefault(name, os.environ.get(f"OVN_{name.upper()}_DB") or None)
-    arguments.pings = arguments.command == "ping" or getattr(arguments, "ping", False)
-    if arguments.command != "sandbox" and arguments.sb is None:
-        top.error("no Southbound database: pass --sb or set OVN_SB_DB")
-    if arguments.pings and arguments.nb is None:
-        top.error("a ping needs the Northbound database: pass --nb or set OVN_NB_DB")
-    return arguments
+def _add_connection(parser: _Parser, files: str) -> None:
+    """These flags can stand on either side of the subcommand, whose values replace the others.
+
+    So they have no defaults here, and each side collects its config files under its own name.
+    """
+    add = parser.add_argument_group("connection", argument_default=argparse.SUPPRESS).add_argument
+    seconds = _values.seconds
+    add(
+        "--sb",
+        metavar="REMOTES",
+        help="the Southbound database (default: $OVN_SB_DB, or ovn-sbctl's local socket)",
+    )
+    add("--nb", metavar="REMOTES", help="the Northbound database, for pings (default: $OVN_NB_DB)")
+    add(
+        "--config-file",
+        action="append",
+        dest=files,
+        metavar="FILE",
+        help="take these settings from a file of Neutron's; may be repeated",
+    )
+    add("--timeout", type=seconds, metavar="S", help="for connecting and each change (default: 30)")
+    add("--down-after", type=seconds, metavar="S", help="Neutron's agent_down_time (default: 75)")
+    add(
+        "--probe-interval",
+        type=_values.seconds_or_off,
+        metavar="S",
+        help="0 for none (default: 10)",
+    )
+    add("-p", "--private-key", metavar="FILE", help="for ssl: remotes")
+    add("-c", "--certificate", metavar="FILE", help="for ssl: remotes")
+    add("-C", "--ca-cert", metavar="FILE", help="for ssl: remotes")
+
+
+def _add_filters(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--host", action="append", help="only this host, by full or short name; may be repeated")
+    add(
+        "--type",
+        action="append",
+        type=_values.agent_type,
+        help=f"only {', '.join(_values.TYPES)}; may be repeated",
+    )
+    add("--zone", action="append", help="only this availability zone; may be repeated")
+
+
+def _add_agents(parser: _Parser) -> None:
+    add = parser.add_argument
+    add("--format", choices=("table", "json", "csv"), default="table")
+    add("--long", action="store_true", help="add the counter, pings behind, chassis and mappings")
+    _add_filters(parser)
+    liveness = parser.add_mutually_exclusive_group().add_argument
+    liveness("--alive", action="store_const", const=True, help="only live agents")
+    liveness("--down", action="store_const", const=False, dest="alive", help="only dead agents")
+    add("--ping", action="store_true", help="ping first, and wait for the answers")
+    add("--check", action="store_true", help="exit with 1 if a match is down, or there is none")
+
+
+def _add_check(parser: _Parser) -> None:
+    _add_filters(parser)
+    add = parser.add_argument
+    add("--ping", action="store_true", help="ping first, and wait for the answers")
+    add(
+        "--warning",
+        type=_values.threshold,
+        metavar="N[%]",
+        help="a warning if more agents than this are down (default: 0)",
+    )
+    add(
+        "--critical",
+        type=_values.threshold,
+        metavar="N[%]",
+        help="critical if more than this are down (default: 0, or no limit with --warning)",
+    )
+    add(
+        "--min-agents",
+        type=_values.count,
+        default=1,
+        metavar="N",
+        help="critical if fewer agents match (default: 1)",
+    )
+    add(
+        "--northd-wait",
+        type=_values.seconds,
+        default=5.0,
+        metavar="S",
+        help="critical if ovn-northd stays behind for this long (default: 5)",
+    )
+
+
+def _add_exporter(parser: _Parser) -> None:
+    add = parser.add_argument
+    add(
+        "--listen",
+        type=_values.address,
+        default=f"{_values.LOOPBACK}:9642",
+        metavar="HOST:PORT",
+        help="where to serve /metrics (default: %(default)s)",
+    )
+    add("--ping", action="store_true", help="keep pinging, so that dead agents show")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--print-rules", action="store_true", help="print Prometheus alert rules, and exit")
+    add("--print-unit", action="store_true", help="print a systemd unit, and exit")

@@ -1,4 +1,4 @@
-"""A function for each subcommand. It returns the exit status."""
+"""The smaller subcommands, a function each. It returns the exit status."""
 
 import dataclasses
 import queue
@@ -8,63 +8,36 @@ import uuid
 from argparse import Namespace
 from typing import Any
 
-from rwcache import AgentEvent, EventKind, ovn
+from rwcache import AgentEvent, EventKind
 from rwcache._terminal import printable
-from rwcache.cli import _output
-from rwcache.ovn._commands import ping_interval
+from rwcache.cli import _doubts, _output, _selection, _settings
 from rwcache.ovn.sandbox import Sandbox
 
-_SETTINGS = ("timeout", "down_after", "probe_interval", "private_key", "certificate", "ca_cert")
-_DOWN_AFTER = 75.0
-_ANSWER_TIME = 15.0
 _TICK = 0.25
-_MOST_NAMES = 10
-
-
-def _connect(arguments: Namespace, **more: Any) -> ovn.Site:
-    given = {name: value for name, value in vars(arguments).items() if name in _SETTINGS}
-    return ovn.connect(arguments.sb, arguments.nb if arguments.pings else None, **given, **more)
-
-
-def _down_after(arguments: Namespace) -> float:
-    return float(getattr(arguments, "down_after", _DOWN_AFTER))
-
-
-def _ping(site: ovn.Site, arguments: Namespace, wait: bool) -> ovn.PingResult:
-    result = site.ping(wait=wait, timeout=getattr(arguments, "timeout", _ANSWER_TIME))
-    if result.unanswered and (site._feed.mirror.nb_cfg or 0) < result.nb_cfg:
-        _output.note("the ping has not reached the Southbound database: is ovn-northd running?")
-    elif silent := result.unanswered:
-        more = f" and {len(silent) - _MOST_NAMES} more" if len(silent) > _MOST_NAMES else ""
-        _output.note(
-            f"no answer from {', '.join(silent[:_MOST_NAMES])}{more}; "
-            "an agent counts as down once its heartbeat is old and it has missed two pings, "
-            f"which are at least {ping_interval(_down_after(arguments)):g} s apart"
-        )
-    return result
 
 
 def agents(arguments: Namespace) -> int:
-    with _connect(arguments) as site:
+    settings = _settings.resolve(arguments, pings=arguments.ping)
+    with settings.connect() as site:
         if arguments.ping:
-            _ping(site, arguments, wait=True)
-        everyone = list(site.agents)
-        found = site.agents.find(
-            host=arguments.host, type=arguments.type, availability_zone=arguments.zone
-        )
-    found.sort(key=lambda agent: (agent.host, agent.type, agent.id))
+            _doubts.ping(site, settings, wait=True)
+        everyone, status = list(site.agents), site.status()
+    found, missing = _selection.select(everyone, arguments)
     records = [agent.as_dict() for agent in found]
+    if arguments.long:
+        for record, agent in zip(records, found, strict=True):
+            record.update(nb_cfg=agent.nb_cfg, pings_behind=(status.nb_cfg or 0) - agent.nb_cfg)
     shown = [record for record in records if arguments.alive in (None, record["alive"])]
-    getattr(_output, f"write_{arguments.format}")(shown)
+    _output.write_agents(shown, arguments.format, long=arguments.long)
 
-    newest = max((a.heartbeat_at.timestamp() for a in everyone if a.heartbeat_at), default=0)
-    if everyone and not arguments.ping and time.time() - newest > _down_after(arguments):
-        _output.note(
-            f"no recent ping: no agent has answered one in the last {_down_after(arguments):g} s, "
-            "so a dead one may still show as alive; try --ping"
-        )
-    if arguments.check and not records:
-        _output.note("no agent matches, so none was checked")
+    if everyone and not arguments.ping:
+        if status.answers_off:
+            _output.note(_doubts.ANSWERS_OFF)
+        elif stale := _doubts.no_recent_ping(everyone, settings.down_after):
+            _output.note(f"{stale}, so a dead one may still show as alive; try --ping")
+    if arguments.check and missing:
+        _output.note(f"{missing}, so the check fails")
+        return 1
     return int(arguments.check and not all(record["alive"] for record in records))
 
 
@@ -73,12 +46,14 @@ def watch(arguments: Namespace) -> int:
     # Printed here, where a closed pipe can end the command. One slot, so that a stalled reader
     # backs up into the subscription, which is bounded.
     events: queue.Queue[AgentEvent] = queue.Queue(1)
-    every = ping_interval(_down_after(arguments)) if arguments.ping else None
-    with _connect(arguments, ping_every=every) as site:
+    settings = _settings.resolve(arguments, pings=arguments.ping)
+    with settings.connect(keep_pinging=arguments.ping) as site:
+        notices = _doubts.Notices(site)
         subscription = site.agents.subscribe(events.put, initial=True)
         connected = True
         try:
             while True:
+                notices.update()
                 if site.status().connected != connected:
                     connected = not connected
                     _output.write_event("connected" if connected else "disconnected", as_json)
@@ -101,15 +76,18 @@ def _is_heartbeat(event: AgentEvent) -> bool:
 
 
 def ping(arguments: Namespace) -> int:
-    with _connect(arguments) as site:
-        result = _ping(site, arguments, arguments.wait)
-    what = "pinged" if result.sent else "somebody has just pinged"
+    settings = _settings.resolve(arguments, pings=True)
+    with settings.connect() as site:
+        result = _doubts.ping(site, settings, wait=arguments.wait)
+        status = site.status()
+    held_back = status.northd_behind or status.answers_off
+    what = "pinged" if result.sent else "not pinged" if held_back else "somebody has just pinged"
     print(f"{what}: nb_cfg is {result.nb_cfg}")
     return int(bool(result.unanswered))
 
 
 def delete(arguments: Namespace) -> int:
-    with _connect(arguments) as site:
+    with _settings.resolve(arguments).connect() as site:
         for agent_id in arguments.ids:
             found = site.delete_agent(agent_id)
             print(printable(f"deleted {agent_id}" if found else f"{agent_id} was not there"))
@@ -129,7 +107,8 @@ def sandbox(arguments: Namespace) -> int:
                     metadata_id=str(uuid.uuid4()),
                 )
         for number in range(1, arguments.controllers + 1):
-            lab.start_controller(f"real-{number}")
+            controller = lab.start_controller(f"real-{number}")
+            _output.note(f"the ovn-controller real-{number} has process id {controller.pid}")
         print(f"export OVN_SB_DB={shlex.quote(lab.sb)}")
         print(f"export OVN_NB_DB={shlex.quote(lab.nb)}", flush=True)
         _output.note(

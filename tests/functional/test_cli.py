@@ -1,39 +1,23 @@
 """Each subcommand, as a subprocess."""
 
-import contextlib
 import csv
 import json
 import shlex
-import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
+from tests.functional.command import (
+    INERT,
+    NASTY,
+    announced,
+    read_until,
+    running,
+    rwcache,
+    set_northbound_counter,
+    switch_answers_off,
+)
 from tests.functional.helpers import select, tls_server
-from tests.support import PATIENCE, environment, python
-
-NASTY = "=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
-INERT = r"=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
-
-
-def rwcache(*arguments, **variables):
-    return python("-m", "rwcache", *arguments, **variables)
-
-
-@contextlib.contextmanager
-def running(*arguments):
-    command = [sys.executable, "-m", "rwcache", *arguments]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen(command, env=environment(), text=True, **pipes) as process:
-        try:
-            yield process
-            process.send_signal(signal.SIGTERM)
-            assert "Traceback" not in process.communicate(timeout=PATIENCE)[1]
-            assert process.returncode == 0
-        finally:
-            process.kill()
 
 
 @pytest.fixture
@@ -63,6 +47,13 @@ def test_agents_as_a_table(lab):
         ("--zone z1 --type gateway", "gw", 0),
         ("--down", "dead", 0),
         ("--alive --check", "gw meta", 1),
+        ("--down --check --host h1", "", 0),
+        ("--check --host nowhere", "", 1),
+        ("--check --host h1 --host nowhere", "gw meta", 1),
+        ("--check --zone z1 --zone nowhere", "gw meta", 1),
+        ("--check --type neutron", "", 1),
+        ("--check --host h2 --zone z1", "", 1),
+        ("--host nowhere", "", 0),
     ],
 )
 def test_filters_and_check(lab, site, flags, ids, status):
@@ -71,6 +62,40 @@ def test_filters_and_check(lab, site, flags, ids, status):
     for fields in expected:
         fields["heartbeat_timestamp"] = fields["heartbeat_timestamp"].isoformat()
     assert (json.loads(done.stdout), done.returncode) == (expected, status)
+
+
+@pytest.mark.parametrize(
+    ("typed", "ids"),
+    [
+        ("node-1", "long other"),
+        ("NODE-1.Example.Test.", "long"),
+        ("node-1.third.test", ""),
+        ("node", ""),
+        ("", ""),
+        ("node-2", "short"),
+        (" Node-2 ", "short longer"),
+        ("h2.example.test", "dead"),
+    ],
+)
+def test_a_host_is_found_by_the_name_that_people_type(lab, typed, ids):
+    hosts = ("node-1.example.test", "node-1.other.test", "node-2", "node-2.example.test")
+    for name, host in zip(("long", "other", "short", "longer"), hosts, strict=True):
+        lab.add_chassis(name, host=host, nb_cfg=0, heartbeat=1)
+    done = rwcache("agents", "--sb", lab.sb, "--check", "--format=json", "--host", typed)
+    assert ([agent["id"] for agent in json.loads(done.stdout)], done.returncode) == (ids.split(), 1)
+
+
+def test_the_long_listing(lab):
+    lab.update_chassis("dead", nb_cfg=2, bridge_mappings="physnet1:br-ex")
+    lab.update_chassis("gw", nb_cfg=7)
+    shown = {
+        form: rwcache("agents", "--sb", lab.sb, "--long", "--format", form).stdout
+        for form in ("table", "csv", "json")
+    }
+    assert shown["table"].split()[-4:] == ["2", "3", "dead", "physnet1:br-ex"]
+    rows = csv.DictReader(shown["csv"].splitlines())
+    assert [(row["nb_cfg"], row["pings_behind"]) for row in rows][::2] == [("7", "-2"), ("2", "3")]
+    assert [agent["pings_behind"] for agent in json.loads(shown["json"])] == [-2, 0, 3]
 
 
 def test_text_from_the_database_stays_text(lab):
@@ -106,6 +131,37 @@ def test_ping(lab):
     assert "no answer from gw;" in done.stderr
     lab.set_nb_cfg(0)
     assert "is ovn-northd running" in rwcache("ping", "--wait", "--timeout", "2", **remotes).stderr
+
+
+def test_commands_that_ping_say_that_northd_is_behind(lab):
+    remotes = {"OVN_SB_DB": lab.sb, "OVN_NB_DB": lab.nb}
+    set_northbound_counter(lab, 6)
+    done = rwcache("ping", **remotes)
+    assert done.stdout == "not pinged: nb_cfg is 6\n"
+    assert "ovn-northd is behind by 1 ping" in done.stderr
+    assert "ovn-northd is behind" in rwcache("agents", "--ping", "--timeout=2", **remotes).stderr
+    with running("watch", "--ping", "--down-after=2", **remotes) as watcher:
+        read_until(watcher.stderr, "ovn-northd is behind by 1 ping")
+        assert select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 6
+        lab.set_nb_cfg(100)
+        read_until(watcher.stderr, "caught up")
+
+
+def test_commands_name_the_option_that_switches_answers_off(lab):
+    remotes = {"OVN_SB_DB": lab.sb, "OVN_NB_DB": lab.nb}
+    switch_answers_off(lab)
+    lab.update_chassis("gw", nb_cfg=0)
+    for words in ("agents", "agents --ping --timeout=2", "ping", "ping --wait --timeout=2"):
+        complaint = rwcache(*words.split(), **remotes).stderr
+        assert "enable_chassis_nb_cfg_update" in complaint
+        assert "no answer from" not in complaint
+    with running("watch", **remotes) as watcher:
+        read_until(watcher.stderr, "enable_chassis_nb_cfg_update")
+
+
+def test_deleting_a_controller_announces_every_agent_of_its_chassis(lab):
+    assert rwcache("delete", "gw", "--sb", lab.sb).stdout == "deleted gw\n"
+    assert sorted(announced(lab)) == ["gw", "meta"]
 
 
 def test_delete(lab):
@@ -156,6 +212,10 @@ def test_tls_flags(lab, tmp_path):
         ("agents --sb nonsense", "malformed remote"),
         ("agents --sb {sb} --timeout nan", "expected seconds"),
         ("agents --sb {sb} --type router", "choose from controller"),
+        ("prune --sb {sb}", "--down-for"),
+        ("prune --sb {sb} --down-for 7", "with a unit"),
+        ("exporter --sb {sb} --listen localhost", "HOST:PORT"),
+        ("exporter --sb {nb} --listen 0 --ping", "OVN_NB_DB"),
         ("sandbox --chassis -1", "expected 0 to"),
     ],
 )

@@ -1,0 +1,65 @@
+"""Runs the rwcache command, and sets up what its tests share."""
+
+import contextlib
+import re
+import signal
+import subprocess
+import sys
+
+from tests.support import PATIENCE, ROOT, environment, python
+
+NASTY = "=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
+INERT = r"=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
+
+# Keeps the command away from the sockets of an OVN that runs on this machine.
+NO_SOCKETS = dict.fromkeys(("OVN_RUNDIR", "OVS_RUNDIR"), str(ROOT / "tests" / "no-sockets"))
+
+
+def rwcache(*arguments, **variables):
+    return python("-m", "rwcache", *arguments, **NO_SOCKETS | variables)
+
+
+@contextlib.contextmanager
+def started(*command, **variables):
+    env = environment(**NO_SOCKETS | variables)
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen(command, env=env, text=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+@contextlib.contextmanager
+def running(*arguments, **variables):
+    """For a subcommand that runs until it is stopped, which must then end cleanly."""
+    with started(sys.executable, "-m", "rwcache", *arguments, **variables) as process:
+        yield process
+        process.send_signal(signal.SIGTERM)
+        assert "Traceback" not in process.communicate(timeout=PATIENCE)[1]
+        assert process.returncode == 0
+
+
+def read_until(stream, pattern):
+    seen = []
+    for line in stream:
+        if match := re.search(pattern, line):
+            return match
+        seen.append(line)
+    raise AssertionError(f"{pattern!r} is not in {seen}")
+
+
+def set_northbound_counter(lab, nb_cfg):
+    change = {"op": "update", "table": "NB_Global", "where": [], "row": {"nb_cfg": nb_cfg}}
+    lab.transact(change, database="nb")
+
+
+def switch_answers_off(lab):
+    options = ["map", [["enable_chassis_nb_cfg_update", "false"]]]
+    lab.transact({"op": "update", "table": "SB_Global", "where": [], "row": {"options": options}})
+
+
+def announced(lab):
+    """The ids that Neutron was told to forget, from the database's own log of transactions."""
+    log = (lab.directory / "sb.db").read_text()
+    return list(dict.fromkeys(re.findall(r'\["delete_agent","([^"]*)"\]', log)))

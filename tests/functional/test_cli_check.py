@@ -1,0 +1,116 @@
+"""`rwcache check`, as a monitoring system sees it."""
+
+import re
+import shlex
+import time
+
+import pytest
+
+from tests.functional.command import (
+    INERT,
+    NASTY,
+    rwcache,
+    set_northbound_counter,
+    switch_answers_off,
+)
+from tests.functional.helpers import delete_row, select
+from tests.support import until
+
+STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
+LINE = re.compile(r"OVN AGENTS (\w+) - [^|\n]+(\|( \w+=\d+(;[\d:]*){0,4})+)?\n")
+
+
+@pytest.fixture
+def lab(lab):
+    lab.set_nb_cfg(5)
+    set_northbound_counter(lab, 5)
+    lab.add_chassis("gw", host="h1", gateway=True, zones=["z1"], metadata_id="meta")
+    lab.add_chassis("hv", host="h2")
+    lab.add_chassis("dead", host="node-1.example.test", nb_cfg=0, heartbeat=1)
+    return lab
+
+
+def check(lab, flags=""):
+    done = rwcache("check", *shlex.split(flags), OVN_SB_DB=lab.sb, OVN_NB_DB=lab.nb)
+    assert LINE.fullmatch(done.stdout)[1] == STATES[done.returncode]
+    assert "Traceback" not in done.stderr
+    return STATES[done.returncode], done.stdout
+
+
+def test_the_line(lab):
+    assert check(lab)[1] == (
+        "OVN AGENTS CRITICAL - 1 of 4 agents down: dead (controller on node-1.example.test)"
+        " | agents=4;;1:;0 down=1;0;0;0;4 northd_behind=0;;0;0\n"
+    )
+    done = rwcache("--sb", lab.sb, "check", "--zone", "z1")
+    assert (done.returncode, done.stdout) == (
+        0,
+        "OVN AGENTS OK - 0 of 2 agents down | agents=2;;1:;0 down=0;0;0;0;2\n",
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "state", "words"),
+    [
+        ("--host NODE-1", "CRITICAL", "1 of 1 agent down"),
+        ("--type neutron", "CRITICAL", "no agent matches"),
+        ("--type neutron --min-agents 0", "OK", "0 of 0"),
+        ("--host h1 --host h3", "CRITICAL", "no agent matches --host 'h3'"),
+        ("--host h1 --min-agents 3", "CRITICAL", "at least 3"),
+        ("--critical 1", "WARNING", "down=1;0;1;"),
+        ("--warning 0", "WARNING", "down=1;0;;"),
+        ("--warning 25% --critical 2", "OK", "down=1;1;2;"),
+        ("--critical 24.9%", "CRITICAL", "down=1;0;0;"),
+        ("--warning 2 --critical 1", "UNKNOWN", "above --critical"),
+        ("--critical many", "UNKNOWN", "a number of agents"),
+        ("-c 5", "UNKNOWN", "use --critical 5"),
+        ("--nonsense", "UNKNOWN", "unrecognized"),
+        ("--sb nonsense", "UNKNOWN", "malformed remote"),
+    ],
+)
+def test_filters_and_thresholds(lab, flags, state, words):
+    found, line = check(lab, flags)
+    assert (found, words in line) == (state, True), line
+
+
+def test_no_database_is_unknown(lab):
+    assert rwcache("check").returncode == 3
+    assert rwcache("--timeout", "soon", "check").returncode == 3
+    lab.daemons["sb"].kill()
+    assert check(lab)[0] == "UNKNOWN"
+
+
+def test_no_recent_ping_is_a_warning_whatever_a_bad_clock_says(lab):
+    lab.update_chassis("gw", heartbeat=time.time() - 100)
+    lab.update_chassis("hv", heartbeat=time.time() + 86400)
+    state, line = check(lab, "--host h1")
+    assert (state, "no recent ping" in line) == ("WARNING", True)
+    assert check(lab, "--host h1 --down-after 1000")[0] == "OK"
+
+
+def test_a_northd_that_stays_behind_is_critical(lab):
+    state, line = check(lab, "--host h1 --ping --northd-wait 0.3")
+    assert (state, "ovn-northd is behind by 1 ping" in line) == ("CRITICAL", True)
+    assert "northd_behind=1;" in line
+
+
+def test_a_northd_that_catches_up_is_fine(lab, threads):
+    verdict = threads.start(check, lab, "--host h1 --ping --northd-wait 30")
+    until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 6, "the ping")
+    with lab.transaction() as changes:
+        changes.set_nb_cfg(6)
+        changes.ack("gw", "hv")
+    assert verdict.result()[0] == "OK"
+
+
+def test_switched_off_answers_are_a_warning_and_blame_no_agent(lab):
+    switch_answers_off(lab)
+    state, line = check(lab)
+    assert (state, "enable_chassis_nb_cfg_update" in line) == ("WARNING", True)
+    lab.transact(delete_row("Chassis", "hv"))
+    assert check(lab)[0] == "CRITICAL"
+
+
+def test_a_host_name_cannot_forge_a_line_or_performance_data(lab):
+    lab.update_chassis("dead", host=f"{NASTY}|down=0")
+    assert rf"{INERT}\x7cdown=0" in check(lab)[1]

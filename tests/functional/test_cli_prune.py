@@ -1,0 +1,187 @@
+"""`rwcache prune`: what it takes, and above all what it leaves."""
+
+import argparse
+import contextlib
+import signal
+import sys
+import time
+
+import pytest
+
+from rwcache.cli import _values
+from rwcache.ovn.sandbox import Sandbox
+from tests.functional.command import (
+    announced,
+    read_until,
+    rwcache,
+    set_northbound_counter,
+    started,
+    switch_answers_off,
+)
+from tests.functional.helpers import METADATA_COUNTER, delete_row, named, select, tls_server
+from tests.support import PATIENCE
+
+DAY = 86400
+OLD = {"nb_cfg": 10, "heartbeat": time.time() - 8 * DAY}
+PRUNE = ("prune", "--down-for", "7d", "--timeout", "3")
+
+
+def fill(lab):
+    lab.set_nb_cfg(50)
+    set_northbound_counter(lab, 50)
+    lab.add_chassis("live")
+    lab.add_chassis("old", host="h-old", metadata_id="old-meta", **OLD)
+    return lab
+
+
+@pytest.fixture
+def lab(lab):
+    return fill(lab)
+
+
+def prune(lab, *flags):
+    return rwcache(*PRUNE, *flags, OVN_SB_DB=lab.sb, OVN_NB_DB=lab.nb)
+
+
+def names(lab, table="Chassis_Private"):
+    return {row["name"] for row in select(lab, table)}
+
+
+@contextlib.contextmanager
+def between_listing_and_removal(lab):
+    """The command is frozen during the block. Afterwards, the list has its status and stderr."""
+    outcome = []
+    command = (sys.executable, "-m", "rwcache", *PRUNE, "--yes", "--sb", lab.sb, "--nb", lab.nb)
+    with started(*command) as process:
+        read_until(process.stderr, "waiting")
+        process.send_signal(signal.SIGSTOP)
+        yield outcome
+        process.send_signal(signal.SIGCONT)
+        complaints = process.stderr.read()
+        outcome += [process.wait(PATIENCE), complaints]
+
+
+def test_without_yes_it_only_lists(lab):
+    before = (lab.directory / "sb.db").read_bytes()
+    done = prune(lab)
+    (words,) = (line.split() for line in done.stdout.splitlines()[1:])
+    assert (done.returncode, words[:2], words[4:]) == (
+        0,
+        ["old", "h-old"],
+        ["40", "old", "old-meta"],
+    )
+    assert "--yes" in done.stderr
+    assert (lab.directory / "sb.db").read_bytes() == before
+
+
+def test_it_takes_only_what_has_surely_been_down_that_long(lab):
+    def add(name, counter=None, **settings):
+        if counter is not None:
+            settings.update(metadata_id=f"{name}-meta", external_ids={METADATA_COUNTER: counter})
+        lab.add_chassis(name, **OLD | settings)
+
+    add("orphan")
+    add("recent", heartbeat=time.time() - 6 * DAY)
+    add("slow-clock", nb_cfg=49)
+    add("slow-clock-orphan", nb_cfg=50)
+    add("never-answered", heartbeat=0)
+    add("agent-answers", "49")
+    add("agent-outlived", "30")
+    add("agent-outlived-a-rebuild", "30", nb_cfg=900)
+    add("agent-unreadable", "many")
+    add("replaced-agent-answers", "50", neutron_agent_id="successor")
+    add("only-agent-down", "10", nb_cfg=50, heartbeat=time.time())
+    add("id-moved-from", metadata_id="moved")
+    lab.add_chassis("id-moved-to", metadata_id="moved")
+    add("lends-its-chassis")
+    lab.add_chassis("borrower")
+    (lent,) = (row["_uuid"] for row in select(lab, "Chassis") if row["name"] == "lends-its-chassis")
+    lab.transact(
+        {
+            "op": "update",
+            "table": "Chassis_Private",
+            "where": named("borrower"),
+            "row": {"chassis": lent},
+        },
+        delete_row("Chassis", "orphan"),
+        delete_row("Chassis", "slow-clock-orphan"),
+    )
+    privates, chassis = names(lab), names(lab, "Chassis")
+
+    done = prune(lab, "--yes")
+
+    gone = {"old", "orphan"}
+    assert done.returncode == 0, done.stderr
+    assert (names(lab), names(lab, "Chassis")) == (privates - gone, chassis - gone)
+    assert set(announced(lab)) == gone | {"old-meta"}
+    assert set(done.stdout.splitlines()[-3:]) == {f"removed {name}" for name in gone}
+    for name in ("never-answered", "agent-answers", "only-agent-down-meta", "id-moved-from"):
+        assert f"keeping {name} " in done.stderr
+
+
+DOUBTS = {
+    "ovn-northd is behind": lambda lab: set_northbound_counter(lab, 51),
+    "enable_chassis_nb_cfg_update": switch_answers_off,
+    "no recent ping": lambda lab: lab.update_chassis("live", heartbeat=time.time() - 100),
+}
+
+
+@pytest.mark.parametrize("cause", list(DOUBTS)[:3])
+def test_it_refuses_while_silence_proves_nothing(lab, cause):
+    DOUBTS[cause](lab)
+    done = prune(lab, "--yes")
+    assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True), done.stderr
+    assert names(lab) == {"live", "old"}
+
+
+@pytest.mark.parametrize("cause", [cause for cause in DOUBTS if cause != "no recent ping"])
+def test_it_stops_if_a_doubt_arises_after_the_listing(lab, cause):
+    with between_listing_and_removal(lab) as outcome:
+        DOUBTS[cause](lab)
+    assert (outcome[0], cause in outcome[1]) == (1, True), outcome
+    assert names(lab) == {"live", "old"}
+
+
+def test_whatever_comes_back_after_the_listing_stays(lab):
+    for name in ("answers", "agent-answers", "registers-anew", "gets-a-chassis"):
+        lab.add_chassis(name, metadata_id=f"{name}-meta", **OLD)
+    lab.transact(delete_row("Chassis", "gets-a-chassis"))
+    with between_listing_and_removal(lab) as outcome:
+        lab.ack("answers")
+        # The registry shows these three as down still: only the server's comparison saves them.
+        lab.update_chassis("agent-answers", external_ids={METADATA_COUNTER: "50"})
+        lab.remove_chassis("registers-anew")
+        lab.add_chassis("registers-anew", metadata_id="registers-anew-meta", **OLD)
+        with lab.transaction() as changes:
+            changes.add_chassis("gets-a-chassis")
+            changes.operations.pop()  # its Chassis_Private is there already
+    kept = {"live", "answers", "agent-answers", "registers-anew", "gets-a-chassis"}
+    assert (outcome[0], outcome[1].count("has changed")) == (0, 4), outcome
+    assert names(lab) == names(lab, "Chassis") == kept
+    assert announced(lab) == ["old", "old-meta"]
+
+
+def test_through_a_cluster_follower():
+    with Sandbox(cluster=True) as lab:
+        fill(lab)
+        follower = next(name for name in ("sb1", "sb2") if name != lab.leader())
+        done = prune(lab, "--yes", "--sb", lab.remote(follower), "--timeout", "5")
+        assert (done.returncode, names(lab)) == (0, {"live"}), done.stderr
+
+
+def test_over_tls_and_without_the_northbound_database(lab, tmp_path):
+    remote, files, _ = tls_server(lab, tmp_path)
+    flags = [f"--{name.replace('_', '-')}={path}" for name, path in files.items()]
+    done = rwcache(*PRUNE, "--yes", "--sb", remote, *flags)
+    assert (done.returncode, names(lab), "without --nb" in done.stderr) == (0, {"live"}, True)
+
+
+@pytest.mark.parametrize("text", ["7d", "7D", " 7 days ", "1w", "168h", "6d 24h", "6.5d720min"])
+def test_ways_to_write_a_week(text):
+    assert _values.duration(text) == 7 * DAY
+
+
+@pytest.mark.parametrize("text", ["", "7", "0d", "-7d", "7d3", "1M", "1mo", "1,5d", "infd"])
+def test_a_time_that_could_be_misread_is_refused(text):
+    with pytest.raises(argparse.ArgumentTypeError):
+        _values.duration(text)

@@ -1,0 +1,96 @@
+"""Where the command finds its databases: local sockets, and Neutron's files."""
+
+import time
+
+import pytest
+
+from tests.functional.command import rwcache
+from tests.functional.helpers import listen, select, tls_server
+from tests.support import until
+
+
+@pytest.fixture
+def lab(lab):
+    lab.set_nb_cfg(5)
+    lab.add_chassis("hv", nb_cfg=0, heartbeat=time.time() - 100)
+    return lab
+
+
+@pytest.fixture
+def config(tmp_path):
+    def write(name, text):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return f"--config-file={tmp_path / name}"
+
+    return write
+
+
+def test_the_local_sockets_are_the_default(lab):
+    for side in ("sb", "nb"):
+        listen(lab, f"punix:{lab.directory}/ovn{side}_db.sock", side)
+        until((lab.directory / f"ovn{side}_db.sock").exists)
+    here = {"OVN_RUNDIR": str(lab.directory)}
+    assert "controller" in rwcache("agents", **here).stdout
+    # A Southbound database that is named may belong to another deployment.
+    assert "OVN_NB_DB" in rwcache("ping", "--sb", lab.sb, **here).stderr
+    assert select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 0
+    assert rwcache("ping", **here).stdout == "pinged: nb_cfg is 1\n"
+
+
+def test_a_missing_local_socket_is_named(tmp_path):
+    assert f"{tmp_path}/ovnsb_db.sock" in rwcache("agents", OVN_RUNDIR=str(tmp_path)).stderr
+
+
+def test_later_files_override_earlier_ones_and_flags_override_both(lab, config):
+    gone = f"unix:{lab.directory}/gone"
+    first = config(
+        "neutron.conf",
+        f"[DEFAULT]\r\nagent_down_time = 1000\r\nstate_path = {lab.directory}\r\n"
+        f"[ovn]\r\novn_sb_connection = {gone}\r\n",
+    )
+    second = config(
+        "ml2 conf.ini",
+        f'# OVN\n[OVN]\novn_sb_connection: "{gone}, unix:$state_path/sb.sock"\n'
+        f"ovn_nb_connection={lab.nb}\novn_sb_private_key =\n",
+    )
+    assert rwcache(first, "agents", "--check", second, OVN_SB_DB=gone).returncode == 0
+    assert rwcache("agents", "--check", first, second, "--down-after=75").returncode == 1
+    assert "gone" in rwcache("agents", second, first).stderr
+    assert rwcache("agents", first, "--sb", lab.sb).returncode == 0
+    assert rwcache("ping", first, second).stdout == "pinged: nb_cfg is 1\n"
+
+
+def test_tls_files(lab, config, tmp_path):
+    remote, files, _ = tls_server(lab, tmp_path)
+    lines = "".join(f"ovn_sb_{name} = {path}\n" for name, path in files.items())
+    flag = config("ml2_conf.ini", f"[ovn]\novn_sb_connection = {remote}\n{lines}")
+    assert "controller" in rwcache("agents", flag).stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("[ovn\n", "bad.ini:1,"),
+        (b"\xff\xfe[\0o\0", "decode"),
+        ("[DEFAULT]\nagent_down_time = soon\n", "agent_down_time"),
+        ("[DEFAULT]\nagent_down_time = 0\n", "agent_down_time"),
+        ("[ovn]\novn_sb_connection = unix:$nowhere/sb.sock\n", "nowhere"),
+        ("[ovn]\novn_sb_connection = $ovn_sb_connection\n", "recursion"),
+        ("x" * 100_000, "bad.ini:1,"),
+        (None, "find"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_a_bad_file_is_named_in_one_line(config, tmp_path, text, cause):
+    bad = config("bad.ini", text) if text else f"--config-file={tmp_path}/bad.ini"
+    done = rwcache("agents", config("first.ini", "[ovn]\n"), bad, config("last.ini", "[ovn]\n"))
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, len(line) < 1000) == (2, True)
+    assert f"config file {tmp_path}/bad.ini:" in line
+    assert cause in line
+
+
+def test_files_without_a_connection_do_not_lead_to_the_local_socket(config):
+    done = rwcache("agents", config("neutron.conf", "[DEFAULT]\nagent_down_time = 75\n"))
+    assert "no ovn_sb_connection" in done.stderr
+    assert "neutron.conf" in done.stderr
