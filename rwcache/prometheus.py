@@ -59,7 +59,7 @@ class LockCollector(Collector):
             kind = CounterMetricFamily if suffix.endswith("_total") else GaugeMetricFamily
             family = kind(f"rwcache_lock_{suffix}", meaning, labels=["lock"])
             for name, figures in statistics.items():
-                family.add_metric([name], getattr(figures, field))
+                family.add_metric([name], float(getattr(figures, field)))
             yield family
 
 
@@ -75,35 +75,39 @@ _LOCK_FIGURES = {
 }
 
 
-def _feed_metrics(status: Status | None) -> list[Metric]:
+def _gauge(name: str, meaning: str, value: float | None) -> Metric:
     """What is not known has no sample, because a zero would read as healthy."""
+    return GaugeMetricFamily(name, meaning, None if value is None else float(value))
+
+
+def _feed_metrics(status: Status | None) -> list[Metric]:
     return [
-        GaugeMetricFamily(
+        _gauge(
             "rwcache_feed_connected",
             "1 if the agents are loaded, and the Southbound connection is up.",
             status is not None and status.connected,
         ),
-        GaugeMetricFamily(
+        _gauge(
             "rwcache_feed_stale_seconds",
             "Time since the agents last equalled the database.",
             status.stale_for if status else None,
         ),
-        GaugeMetricFamily(
+        _gauge(
             "rwcache_feed_backlog",
             "Agents whose changes have arrived and are not yet applied.",
             status.backlog if status else None,
         ),
-        GaugeMetricFamily(
+        _gauge(
             "ovn_nb_cfg",
             "The number of the latest ping in the Southbound database.",
             status.nb_cfg if status else None,
         ),
-        GaugeMetricFamily(
+        _gauge(
             "ovn_northd_pings_behind",
             "Pings that ovn-northd has not yet passed on to the Southbound database.",
             status.northd_behind if status and status.connected else None,
         ),
-        GaugeMetricFamily(
+        _gauge(
             "ovn_answers_off",
             "1 if enable_chassis_nb_cfg_update=false keeps controllers from answering pings.",
             status.answers_off if status else None,
@@ -120,9 +124,9 @@ def _agent_metrics(agents: Iterable[Agent], nb_cfg: int | None) -> list[Metric]:
     now = time.time()
     for agent in agents:
         labels = {"id": agent.id, "type": agent.type.name.lower(), "host": agent.host}
-        up.add_sample(up.name, labels, now < agent.expires_at)
+        up.add_sample(up.name, labels, float(now < agent.expires_at))
         if nb_cfg is not None:
-            behind.add_sample(behind.name, labels, nb_cfg - agent.nb_cfg)
+            behind.add_sample(behind.name, labels, float(nb_cfg - agent.nb_cfg))
         if agent.heartbeat_at is not None:
             heartbeat.add_sample(heartbeat.name, labels, agent.heartbeat_at.timestamp())
     return [up, behind, heartbeat]

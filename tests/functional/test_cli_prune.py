@@ -114,7 +114,7 @@ def test_it_takes_only_what_has_surely_been_down_that_long(lab):
     assert done.returncode == 0, done.stderr
     assert (names(lab), names(lab, "Chassis")) == (privates - gone, chassis - gone)
     assert set(announced(lab)) == gone | {"old-meta"}
-    assert set(done.stdout.splitlines()[-3:]) == {f"removed {name}" for name in gone}
+    assert set(done.stdout.splitlines()[-len(gone) :]) == {f"removed {name}" for name in gone}
     for name in ("never-answered", "agent-answers", "only-agent-down-meta", "id-moved-from"):
         assert f"keeping {name} " in done.stderr
 
