@@ -4,8 +4,16 @@ from rwcache._agents.agent import EXPIRED, NEVER
 
 
 def keeps_up(counter: int, nb_cfg: int) -> bool:
-    """One behind is fine: the latest ping may still be on its way."""
-    return nb_cfg - counter <= 1
+    """One behind is fine: the latest ping may still be on its way.
+
+    Ahead is not: that counter is left over from before the Northbound database was rebuilt.
+    """
+    return 0 <= nb_cfg - counter <= 1
+
+
+def is_jump(old: int, new: int) -> bool:
+    """Whether nb_cfg has moved in a way that leaves even a prompt agent behind, or ahead."""
+    return not keeps_up(old, new)
 
 
 def expiry(

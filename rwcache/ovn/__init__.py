@@ -1,4 +1,4 @@
-"""Keeps an AgentRegistry equal to an OVN Southbound database."""
+"""Keeps an AgentRegistry equal to an OVN Southbound database, or caches to any OVSDB tables."""
 
 import warnings
 
@@ -7,7 +7,9 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import ovs.poller  # noqa: F401
 
-from rwcache.ovn._feed import Status
+from rwcache.ovn._client.values import Row
+from rwcache.ovn._follower import Status
+from rwcache.ovn._mirror import Mirror, Table, mirror
 from rwcache.ovn._site import PingResult, Site, attach, connect
 from rwcache.ovn.errors import (
     BadRemoteError,
@@ -23,15 +25,19 @@ from rwcache.ovn.errors import (
 __all__ = [
     "BadRemoteError",
     "ForkedError",
+    "Mirror",
     "OperationError",
     "OvnError",
     "PingResult",
+    "Row",
     "SchemaError",
     "Site",
     "Status",
+    "Table",
     "TlsError",
     "UnreachableError",
     "WrongDatabaseError",
     "attach",
     "connect",
+    "mirror",
 ]

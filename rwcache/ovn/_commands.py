@@ -1,20 +1,16 @@
-"""The ovsdbapp commands behind a site's operations. They run on the IDL's thread."""
+"""The ovsdbapp commands behind a site's operations. They run on the connection's thread."""
 
 import datetime
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
 
-from ovsdbapp.backend.ovs_idl import command
-
-from rwcache.ovn._nodes import Mirror
+from rwcache.ovn._client.link import Command
+from rwcache.ovn._client.tables import SourceRow, Tables
+from rwcache.ovn._client.values import Json
+from rwcache.ovn._nodes import Nodes
 from rwcache.ovn._rows import CONTROLLER_DESCRIPTION, PYTHON_AGENTS, Node
 
 LAST_PING = "neutron:liveness_check_at"
 DELETE_AGENT = "delete_agent"
-
-
-def _only_row(api: Any, table: str) -> Any:
-    return next(iter(api.idl.tables[table].rows.values()), None)
 
 
 def ping_interval(down_after: float) -> float:
@@ -22,28 +18,54 @@ def ping_interval(down_after: float) -> float:
     return max(down_after // 2, 1)
 
 
-class Ping(command.BaseCommand):
-    """The result is whether we pinged, and the nb_cfg that agents should reach."""
+def _on(table: str, row: SourceRow, verb: str, **more: Json) -> Json:
+    return {"op": verb, "table": table, "where": [["_uuid", "==", ["uuid", str(row.uuid)]]], **more}
 
-    def __init__(self, api: Any, interval: float, may_follow: Callable[[int], bool]) -> None:
+
+def _unchanged(table: str, row: SourceRow, **values: Json) -> Json:
+    """If another client has got there first, the server sends us back to look again."""
+    return _on(table, row, "wait", timeout=0, until="==", columns=list(values), rows=[values])
+
+
+def _map(pairs: Mapping[str, str]) -> Json:
+    return ["map", list(pairs.items())]
+
+
+def _delete_ids(keys: Iterable[str]) -> list[Json]:
+    return [["external_ids", "delete", ["set", list(keys)]]]
+
+
+def _set_id(key: str, value: str) -> list[Json]:
+    return [*_delete_ids([key]), ["external_ids", "insert", _map({key: value})]]
+
+
+class Ping(Command):
+    """Afterwards, `sent` is whether we pinged, and `nb_cfg` is what agents should reach."""
+
+    sent: bool
+    nb_cfg: int
+
+    def __init__(self, interval: float, may_follow: Callable[[int], bool]) -> None:
         """`may_follow(nb_cfg)` says whether another ping may come after that one."""
-        super().__init__(api)
-        self.may_follow = may_follow
-        self.interval = interval
+        super().__init__()
+        self._interval = interval
+        self._may_follow = may_follow
 
-    def run_idl(self, txn: Any) -> None:
-        row = _only_row(self.api, "NB_Global")
+    def operations(self, tables: Tables) -> list[Json]:
+        row = next(iter(tables.rows("NB_Global").values()), None)
         if row is None:
             raise RuntimeError("the database has no NB_Global row: has ovn-northd ever run?")
+        ids, last = tables.read(row, "external_ids", {}), tables.read(row, "nb_cfg", 0)
         now = datetime.datetime.now(datetime.UTC)
-        due = self.may_follow(row.nb_cfg) and self._is_due(row.external_ids.get(LAST_PING, ""), now)
-        self.result = (due, row.nb_cfg + due)
-        if due:
-            # If another client gets there first, the server sends us back to look again.
-            row.verify("external_ids")
-            row.verify("nb_cfg")
-            row.external_ids = {**row.external_ids, LAST_PING: str(now)}
-            row.nb_cfg += 1
+        self.sent = self._may_follow(last) and self._is_due(ids.get(LAST_PING, ""), now)
+        self.nb_cfg = last + self.sent
+        if not self.sent:
+            return []
+        mutations = [["nb_cfg", "+=", 1], *_set_id(LAST_PING, str(now))]
+        return [
+            _unchanged("NB_Global", row, nb_cfg=last, external_ids=_map(ids)),
+            _on("NB_Global", row, "mutate", mutations=mutations),
+        ]
 
     def _is_due(self, last_ping: str, now: datetime.datetime) -> bool:
         try:
@@ -51,82 +73,86 @@ class Ping(command.BaseCommand):
         except ValueError:
             return True
         age = now - last.replace(tzinfo=last.tzinfo or datetime.UTC)
-        return abs(age.total_seconds()) >= self.interval  # a bad clock must not stop all pings
+        return abs(age.total_seconds()) >= self._interval  # a bad clock must not stop all pings
 
 
-class _AgentCommand(command.BaseCommand):
-    """The result is whether the agent had any row."""
+class AgentCommand(Command):
+    """Afterwards, `found` is whether the agent had any row."""
 
-    def __init__(self, api: Any, mirror: Mirror, agent_id: str) -> None:
-        super().__init__(api)
-        self.mirror = mirror
-        self.agent_id = agent_id
+    found: bool
 
-
-class SetDescription(_AgentCommand):
-    def __init__(self, api: Any, mirror: Mirror, agent_id: str, text: str) -> None:
-        super().__init__(api, mirror, agent_id)
-        self.text = text
-
-    def run_idl(self, txn: Any) -> None:
-        claims = self.mirror.claims(self.agent_id)
-        self.result = bool(claims)
-        if claims:
-            keys = PYTHON_AGENTS.get(claims[0].member(self.agent_id).type)
-            key = keys.description if keys else CONTROLLER_DESCRIPTION
-            row = claims[0].private_row
-            row.verify("external_ids")
-            row.external_ids = {**row.external_ids, key: self.text}
+    def __init__(self, nodes: Nodes, agent_id: str) -> None:
+        super().__init__()
+        self._nodes = nodes
+        self._agent_id = agent_id
 
 
-class DeleteAgent(_AgentCommand):
+def _change_ids(tables: Tables, node: Node, mutations: list[Json]) -> list[Json]:
+    row = node.private_row
+    ids = _map(tables.read(row, "external_ids", {}))
+    return [
+        _unchanged("Chassis_Private", row, external_ids=ids),
+        _on("Chassis_Private", row, "mutate", mutations=mutations),
+    ]
+
+
+class SetDescription(AgentCommand):
+    def __init__(self, nodes: Nodes, agent_id: str, text: str) -> None:
+        super().__init__(nodes, agent_id)
+        self._text = text
+
+    def operations(self, tables: Tables) -> list[Json]:
+        claims = self._nodes.claims(self._agent_id)
+        self.found = bool(claims)
+        if not claims:
+            return []
+        keys = PYTHON_AGENTS.get(claims[0].member(self._agent_id).type)
+        key = keys.description if keys else CONTROLLER_DESCRIPTION
+        return _change_ids(tables, claims[0], _set_id(key, self._text))
+
+
+class DeleteAgent(AgentCommand):
     """`companions` are the Python agents that went with a controller's chassis."""
 
     companions: tuple[str, ...] = ()
 
-    def run_idl(self, txn: Any) -> None:
-        claims = self.mirror.claims(self.agent_id)
-        self.result = bool(claims)
-        if claims and claims[0].controller.id != self.agent_id:
-            for node in claims:
-                self._delete_keys(node.private_row)
-            return
+    def operations(self, tables: Tables) -> list[Json]:
+        claims = self._nodes.claims(self._agent_id)
+        if claims and claims[0].controller.id != self._agent_id:
+            self.found = True
+            return [each for node in claims for each in self._delete_keys(tables, node)]
         # By name, because a Chassis may have no Chassis_Private that refers to it.
-        chassis = self.api.idl.tables["Chassis"].rows.values()
-        doomed = [row for row in chassis if row.name == self.agent_id]
-        doomed += [node.private_row for node in claims[:1]]
-        self.companions = self._only_on(claims[0]) if claims else ()
-        for row in doomed:
-            row.delete()
-        self.result = bool(doomed)
+        chassis = tables.rows("Chassis").values()
+        doomed = [row for row in chassis if tables.read(row, "name", "") == self._agent_id]
+        operations = [_on("Chassis", row, "delete") for row in doomed]
+        if claims:
+            operations.append(_on("Chassis_Private", claims[0].private_row, "delete"))
+            self.companions = self._only_on(tables, claims[0])
+        self.found = bool(operations)
+        return operations
 
-    def _only_on(self, node: Node) -> tuple[str, ...]:
+    def _only_on(self, tables: Tables, node: Node) -> tuple[str, ...]:
         """Neutron may still list a metadata agent that a Neutron agent has replaced."""
-        ids = node.private_row.external_ids
+        ids = tables.read(node.private_row, "external_ids", {})
         named = filter(None, (ids.get(keys.id) for keys in PYTHON_AGENTS.values()))
-        return tuple(key for key in named if all(n is node for n in self.mirror.claims(key)))
+        return tuple(key for key in named if all(n is node for n in self._nodes.claims(key)))
 
-    def _delete_keys(self, row: Any) -> None:
-        ids = row.external_ids
-        doomed = {
-            k for keys in PYTHON_AGENTS.values() if ids.get(keys.id) == self.agent_id for k in keys
-        }
-        row.verify("external_ids")
-        row.external_ids = {key: value for key, value in ids.items() if key not in doomed}
+    def _delete_keys(self, tables: Tables, node: Node) -> list[Json]:
+        ids = tables.read(node.private_row, "external_ids", {})
+        ours = [keys for keys in PYTHON_AGENTS.values() if ids.get(keys.id) == self._agent_id]
+        return _change_ids(tables, node, _delete_ids(key for keys in ours for key in keys))
 
 
-class AnnounceDeletion(command.BaseCommand):
+class AnnounceDeletion(Command):
     """Neutron's workers forget an agent when they see this key take its id. None clears it."""
 
-    def __init__(self, api: Any, agent_id: str | None) -> None:
-        super().__init__(api)
-        self.agent_id = agent_id
+    def __init__(self, agent_id: str | None) -> None:
+        super().__init__()
+        self._agent_id = agent_id
 
-    def run_idl(self, txn: Any) -> None:
-        row = _only_row(self.api, "SB_Global")
-        if row is None:
-            return
-        if self.agent_id is None:
-            row.delkey("external_ids", DELETE_AGENT)
+    def operations(self, tables: Tables) -> list[Json]:
+        if self._agent_id is None:
+            mutations = _delete_ids([DELETE_AGENT])
         else:
-            row.setkey("external_ids", DELETE_AGENT, self.agent_id)
+            mutations = _set_id(DELETE_AGENT, self._agent_id)
+        return [{"op": "mutate", "table": "SB_Global", "where": [], "mutations": mutations}]

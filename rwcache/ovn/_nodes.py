@@ -1,17 +1,20 @@
-"""Which agents the IDL's rows amount to. Runs on the IDL's thread, between updates."""
+"""Which agents the chassis rows amount to. Runs on the connection's thread, between updates."""
 
-import logging
+import time
 from collections.abc import Collection, Iterable
-from typing import Any
+from typing import TypeVar
 from uuid import UUID
 
-from rwcache._agents.liveness import keeps_up
-from rwcache.ovn._rows import Changes, Node, read_committed, read_node
+from rwcache._agents.liveness import is_jump
+from rwcache.ovn._client.log import SparseLog
+from rwcache.ovn._client.tables import Tables
+from rwcache.ovn._rows import Changes, Node, join_rows
 
-LOG = logging.getLogger("rwcache.ovn")
+K = TypeVar("K")
+T = TypeVar("T")
 
 
-class Mirror:
+class Nodes:
     """Rows are known by UUID: a name can be deleted and inserted within one update."""
 
     def __init__(self) -> None:
@@ -19,52 +22,57 @@ class Mirror:
         self._nodes: dict[UUID, Node] = {}
         self._claims: dict[str, tuple[Node, ...]] = {}  # several only in a damaged database
         self._links: dict[UUID, tuple[UUID, ...]] = {}  # a Chassis and who refers to it
+        self._log = SparseLog()
 
     def claims(self, agent_id: str) -> tuple[Node, ...]:
         """Return the nodes that have this id, the one that is listed first."""
         return self._claims.get(agent_id, ())
 
-    def everything(self, rows: Any) -> Collection[UUID]:
-        """In the IDL's order, in which its strings lie in memory: that makes a scan faster."""
-        return dict.fromkeys((*rows, *self._nodes))
+    def everything(self, tables: Tables) -> Collection[UUID]:
+        """In the table's order, in which its strings lie in memory: that makes a scan faster."""
+        return dict.fromkeys((*tables.rows("Chassis_Private"), *self._nodes))
 
-    def referring_to(self, chassis: Iterable[UUID]) -> set[UUID]:
-        return {private for uuid in chassis for private in self._links.get(uuid, ())}
+    def referring_to(self, chassis: Iterable[UUID]) -> list[UUID]:
+        return [private for uuid in chassis for private in self._links.get(uuid, ())]
 
     def refresh(
-        self, rows: Any, stale: Collection[UUID], nb_cfg: int | None
+        self, tables: Tables, stale: Collection[UUID], nb_cfg: int | None
     ) -> tuple[Changes, set[str]]:
         """Read the stale rows again. Return the changes, and which ids among them are new."""
+        jumped_from, now = None, time.time()
+        if nb_cfg is not None and self.nb_cfg is not None and nb_cfg != self.nb_cfg:
+            stale = dict.fromkeys((*stale, *self._affected(self.nb_cfg, nb_cfg)))
+            jumped_from = self.nb_cfg if is_jump(self.nb_cfg, nb_cfg) else None
         existed: dict[str, bool] = {}
         before: dict[str, Node] = {}
         for uuid in stale:
             if old := self._nodes.pop(uuid, None):
-                before[old.controller.id] = old
                 self._withdraw(old, existed)
+                name = old.controller.id
+                before[name] = old if jumped_from is None else old.asked(jumped_from, now)
+        rows, chassis, read = tables.rows("Chassis_Private"), tables.rows("Chassis"), tables.read
         for uuid in stale:
             if (row := rows.get(uuid)) is None:
                 continue
             try:
-                former = before.get(read_committed(row, "name", ""))
-                node = read_node(row, former, nb_cfg, read_committed)
+                former = before.get(read(row, "name", ""))
+                node = join_rows(row, chassis.get(read(row, "chassis", None)), former, nb_cfg, read)
             except Exception:
-                LOG.exception("Skipping the Chassis_Private row %s, which is unreadable", uuid)
+                text = "Skipping the Chassis_Private row %s, which is unreadable"
+                self._log.warn("row", text, uuid, trace=True)
             else:
                 self._nodes[uuid] = node
                 self._enter(node, existed)
-        if nb_cfg is not None and self.nb_cfg not in (None, nb_cfg):
-            existed = dict.fromkeys(self._crossing(nb_cfg), True) | existed
         self.nb_cfg = nb_cfg
         changes: Changes = {key: next(iter(self.claims(key)), None) for key in existed}
         return changes, {key for key, was in existed.items() if not was}
 
-    def _crossing(self, nb_cfg: int) -> Iterable[str]:
-        """The agents for which a new nb_cfg changes whether they, or their controller, keep up."""
-        old = self.nb_cfg or 0
-        for node in self._nodes.values():
-            counters = [m.counter for m in node.members if m.counter is not None]
-            if any(keeps_up(counter, old) != keeps_up(counter, nb_cfg) for counter in counters):
-                yield from _ids(node)
+    def _affected(self, old: int, new: int) -> Iterable[UUID]:
+        """The nodes with an agent that a new nb_cfg leaves behind or ahead, or comes back to."""
+        for uuid, node in self._nodes.items():
+            for member in node.members:
+                if member.keeps_up(old) != member.keeps_up(new) or (member.counter or 0) > new:
+                    yield uuid
 
     def _withdraw(self, node: Node, existed: dict[str, bool]) -> None:
         for agent_id in _ids(node):
@@ -88,9 +96,9 @@ def _ids(node: Node) -> list[str]:
     return [name] * bool(name) + ([helper.id] if helper and helper.id != name else [])
 
 
-def _remove(table: dict[Any, tuple[Any, ...]], key: object, item: object) -> None:
+def _remove(table: dict[K, tuple[T, ...]], key: K, item: T) -> None:
     if len(items := table.pop(key)) > 1:
-        table[key] = tuple(other for other in items if other is not item)
+        table[key] = tuple(other for other in items if other != item)
 
 
 def _ranked(agent_id: str, nodes: list[Node]) -> tuple[Node, ...]:

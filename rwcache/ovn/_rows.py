@@ -2,14 +2,13 @@
 
 import datetime
 import functools
-import logging
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from rwcache._agents.agent import EXPIRED, Agent, AgentType
 from rwcache._agents.liveness import expiry, keeps_up
-
-LOG = logging.getLogger("rwcache.ovn")
+from rwcache.ovn._client.log import LOG
+from rwcache.ovn._client.tables import SourceRow
 
 DELETED_CHASSIS = '("Chassis" register deleted)'
 CMS_OPTIONS = "ovn-cms-options"
@@ -49,10 +48,29 @@ class Member(NamedTuple):
     description: str
     counter: int | None  # None: unreadable
     heartbeat: float | None
+    asked_at: float | None = None  # when nb_cfg last jumped away from it: it gets time to answer
+    outdated: bool = False  # the counter has been ahead of nb_cfg, and has not moved since
+
+    def keeps_up(self, nb_cfg: int) -> bool:
+        return self.counter is not None and not self.outdated and keeps_up(self.counter, nb_cfg)
+
+    def expiry(self, nb_cfg: int | None, down_after: float) -> float:
+        start = self.heartbeat if self.asked_at is None else max(self.asked_at, self.heartbeat or 0)
+        return expiry(self.counter, start, None if self.outdated else nb_cfg, down_after)
+
+    def remembering(self, former: "Member | None", nb_cfg: int | None) -> "Member":
+        """Add what the row does not tell, since it takes earlier states to know it."""
+        ahead = nb_cfg is not None and (self.counter or 0) > nb_cfg
+        if former is None or (former.asked_at is None and not former.outdated):
+            return self._replace(outdated=True) if ahead else self
+        silent = (former.counter, former.heartbeat) == (self.counter, self.heartbeat)
+        return self._replace(
+            asked_at=former.asked_at, outdated=ahead or (former.outdated and silent)
+        )
 
 
 class Node(NamedTuple):
-    """One Chassis_Private row as of one update. The rows themselves go on changing."""
+    """One Chassis_Private row as of one update. An application's rows go on changing."""
 
     controller: Member
     helper: Member | None  # the Python agent, if there is one
@@ -60,8 +78,8 @@ class Node(NamedTuple):
     chassis_name: str
     zones: tuple[str, ...]
     bridge_mappings: str
-    private_row: Any
-    chassis_row: Any  # None once the Chassis is deleted
+    private_row: SourceRow
+    chassis_row: SourceRow  # None once the Chassis is deleted
 
     @property
     def members(self) -> tuple[Member, ...]:
@@ -77,11 +95,19 @@ class Node(NamedTuple):
         """An agent needs its chassis, and a Python agent also needs a live controller."""
         if self.chassis_row is None:
             return EXPIRED
-        controller = self.controller
-        moment = expiry(controller.counter, controller.heartbeat, nb_cfg, down_after)
-        if member is controller:
+        moment = self.controller.expiry(nb_cfg, down_after)
+        if member is self.controller:
             return moment
-        return min(moment, expiry(member.counter, member.heartbeat, nb_cfg, down_after))
+        return min(moment, member.expiry(nb_cfg, down_after))
+
+    def asked(self, old_nb_cfg: int, now: float) -> "Node":
+        """Give the agents that kept up with the old nb_cfg time to answer, counted from now."""
+
+        def ask(member: Member) -> Member:
+            return member._replace(asked_at=now) if member.keeps_up(old_nb_cfg) else member
+
+        helper = self.helper and ask(self.helper)
+        return self._replace(controller=ask(self.controller), helper=helper)
 
     def fields(self, member: Member, nb_cfg: int | None, down_after: float) -> tuple[Any, ...]:
         return (
@@ -101,26 +127,19 @@ class Node(NamedTuple):
 # For each agent id, the node that now has it, or None.
 Changes = dict[str, Node | None]
 
-Read = Callable[[Any, str, Any], Any]
+Read = Callable[[SourceRow, str, Any], Any]  # as getattr with a default
 
 
-def read_committed(row: Any, column: str, default: Any) -> Any:
-    """As getattr, without its conversions. Only for an IDL's rows, and outside a transaction."""
-    datum = row._data.get(column)
-    if datum is None:  # not monitored, or never set
-        return default
-    if isinstance(default, dict):
-        return {key.value: value.value for key, value in datum.values.items()}
-    if isinstance(default, list):
-        rows = row._idl.tables["Chassis"].rows
-        return [rows[atom.value] for atom in datum.values if atom.value in rows]
-    return next(iter(datum.values)).value
+def read_node(row: SourceRow, before: Node | None, nb_cfg: int | None) -> Node:
+    """For a row whose `chassis` is a list of rows, as python-ovs and Neutron's events have it."""
+    return join_rows(row, next(iter(getattr(row, "chassis", [])), None), before, nb_cfg, getattr)
 
 
-def read_node(row: Any, before: Node | None, nb_cfg: int | None, read: Read = getattr) -> Node:
+def join_rows(
+    row: SourceRow, chassis: SourceRow | None, before: Node | None, nb_cfg: int | None, read: Read
+) -> Node:
     """`before` is the last node of that name."""
     name, private_ids = read(row, "name", ""), read(row, "external_ids", {})
-    chassis = next(iter(read(row, "chassis", [])), None)
     if chassis is None:
         host = chassis_name = DELETED_CHASSIS
         options, descriptions = {}, private_ids
@@ -137,7 +156,7 @@ def read_node(row: Any, before: Node | None, nb_cfg: int | None, read: Read = ge
         descriptions.get(CONTROLLER_DESCRIPTION, ""),
         read(row, "nb_cfg", 0),
         milliseconds / 1000 if 0 < milliseconds <= _LAST_MILLISECOND else None,
-    )
+    ).remembering(before.controller if before else None, nb_cfg)
     helper = None
     for kind, keys in PYTHON_AGENTS.items():
         if agent_id := private_ids.get(keys.id):
@@ -148,6 +167,7 @@ def read_node(row: Any, before: Node | None, nb_cfg: int | None, read: Read = ge
             heartbeat = _heartbeat(counter, controller, former, nb_cfg)
             description = descriptions.get(keys.description, "")
             helper = Member(agent_id, kind, description, counter, heartbeat)
+            helper = helper.remembering(former, nb_cfg)
             break
     chassis_name = name if chassis_name == name else chassis_name  # one string, not two
     mappings = _shared(options.get(BRIDGE_MAPPINGS, ""))

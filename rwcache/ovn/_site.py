@@ -1,14 +1,10 @@
 """A Site: one OVN deployment's registry, the state of its feed, and what can be done to it."""
 
-from __future__ import annotations
-
-import contextlib
 import dataclasses
-import logging
 import threading
 import time
 from collections.abc import Iterable
-from typing import Any, Self
+from typing import Self
 
 from rwcache._agents.registry import AgentRegistry
 from rwcache._locking import fork
@@ -16,24 +12,25 @@ from rwcache._locking.lock import RWLock
 from rwcache.ovn import _commands
 from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client import schema as _schema
-from rwcache.ovn._client.link import Link, borrow, execute
-from rwcache.ovn._feed import Feed, NorthboundCounter, Status
+from rwcache.ovn._client.link import Connection, Link, borrow, execute, join
+from rwcache.ovn._client.log import SparseLog
+from rwcache.ovn._feed import ANSWERS_OPTION, Feed, NorthboundCounter
+from rwcache.ovn._follower import FORKED, Status
+from rwcache.ovn._lifetime import Lifetime, check_seconds, opening, patience
 from rwcache.ovn._rows import Changes
-from rwcache.ovn.errors import ForkedError, OperationError, OvnError, UnreachableError
-
-LOG = logging.getLogger("rwcache.ovn")
+from rwcache.ovn.errors import ForkedError, OperationError, OvnError
 
 _ANSWER_TIME = 15.0  # Python agents answer a ping after up to 10 s
-_READER_PATIENCE = 5.0  # how long we let a slow reader delay an operation's return, or close()
-_FORKED = "this site was inherited through fork(): connect again in the child"
-_A_YEAR = 365 * 86400
+_NORTHD_TIME = 1.0  # for passing a ping on, before we mention it
+_ANSWERS_OFF = f"controllers answer no pings: SB_Global has options:{ANSWERS_OPTION}=false"
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class PingResult:
-    """True if this call sent the ping; false if somebody had pinged too recently.
+    """True if this call sent the ping.
 
-    After a wait, `unanswered` has the ids of the live agents that did not reach `nb_cfg`.
+    It is false if somebody had pinged too recently, or if agents could not answer: `status()`
+    tells. After a wait, `unanswered` has the ids of the live agents that did not reach `nb_cfg`.
     """
 
     sent: bool
@@ -48,19 +45,25 @@ class Site:
     """Made by `connect` or `attach`. Close it, or use it in a `with` block."""
 
     def __init__(
-        self, sb: Any, nb: Any, down_after: float, timeout: float, lock: RWLock | None
+        self,
+        sb: Connection,
+        nb: Connection | None,
+        links: list[Link],
+        down_after: float,
+        timeout: float,
+        lock: RWLock | None,
     ) -> None:
         self._agents = AgentRegistry(lock=lock)
         self._sb, self._nb = sb, nb
         self._down_after = down_after
         self._timeout = timeout
-        self._closed = threading.Event()
-        self._closing = threading.Lock()
-        self._links = contextlib.ExitStack()
+        self._closed = False
+        self._stop_pinging = threading.Event()
         self._pinger: threading.Thread | None = None
-        self._forked_at: float | None = None
+        self._nb_cfg: int | None = None  # as the registry shows it
         self._feed = Feed(sb, self._apply)
         self._northbound = None if nb is None else NorthboundCounter(nb)
+        self._lifetime = Lifetime(self._feed, links, self._agents.lock)
         fork.register(self._after_fork)
 
     @property
@@ -68,51 +71,39 @@ class Site:
         return self._agents
 
     def status(self) -> Status:
-        if self._forked_at is None:
-            status = self._feed.status()
-            sent = self._northbound.nb_cfg if self._northbound else None
-            if sent is None or status.nb_cfg is None:
-                return status
-            return dataclasses.replace(status, northd_behind=max(sent - status.nb_cfg, 0))
-        age = time.monotonic() - self._forked_at
-        return Status(connected=False, stale_for=age, backlog=0, remote="", problem=_FORKED)
+        status = self._feed.status()
+        sent = self._northbound.nb_cfg if self._northbound and status.connected else None
+        arrived = self._feed.nodes.nb_cfg
+        return dataclasses.replace(
+            status,
+            problem=status.problem or (_ANSWERS_OFF if self._feed.answers_off else ""),
+            nb_cfg=self._nb_cfg,
+            northd_behind=None if sent is None or arrived is None else max(sent - arrived, 0),
+            answers_off=self._feed.answers_off,
+        )
 
     def ping(self, *, wait: bool = False, timeout: float = _ANSWER_TIME) -> PingResult:
         """Ask every agent for a sign of life, unless any client did in the last `down_after / 2`.
 
+        No ping is sent while the last has not reached the Southbound database, or answers are off.
         With `wait`, return when the live agents have answered, or after `timeout` seconds.
         """
         self._check_open()
-        _check_seconds(timeout=timeout)
+        check_seconds(timeout=timeout)
         if self._nb is None:
             raise OperationError("a ping needs the Northbound database: pass nb")
-        interval = _commands.ping_interval(self._down_after)
-        command = _commands.Ping(self._nb, interval, self._may_ping_after)
-        sent, nb_cfg = execute(self._nb, command, self._timeout)
-        if not wait:
-            return PingResult(sent=sent, nb_cfg=nb_cfg)
-        awaited = [agent.id for agent in self._agents if agent.alive]
-
-        def all_answered() -> bool:
-            while awaited and not is_silent(awaited[-1]):
-                awaited.pop()
-            return not awaited
-
-        def is_silent(agent_id: str) -> bool:
-            agent = self._agents.get(agent_id)
-            return agent is not None and agent.nb_cfg < nb_cfg
-
-        self._feed.wait_until(all_answered, timeout)
-        silent = tuple(sorted(filter(is_silent, awaited)))
-        return PingResult(sent=sent, nb_cfg=nb_cfg, unanswered=silent)
+        ping = _commands.Ping(_commands.ping_interval(self._down_after), self._may_ping_after)
+        execute(self._nb, ping, self._timeout)
+        silent = self._wait_for_answers(ping.nb_cfg, timeout) if wait else ()
+        return PingResult(sent=ping.sent, nb_cfg=ping.nb_cfg, unanswered=silent)
 
     def delete_agent(self, agent_id: str) -> bool:
         """Remove an agent, and tell Neutron's workers to forget it. Return whether it had rows.
 
-        A controller goes with its chassis; a Python agent takes only its own keys along.
+        A controller goes with its chassis and all its agents; a Python agent takes only its keys.
         """
         _check_text(agent_id=agent_id)
-        command = _commands.DeleteAgent(self._sb, self._feed.mirror, agent_id)
+        command = _commands.DeleteAgent(self._feed.nodes, agent_id)
         found = self._change(command)
         # Even with no rows: Neutron lists a vanished agent until it is told otherwise.
         announce_deletions(self, (agent_id, *command.companions))
@@ -121,21 +112,13 @@ class Site:
     def set_description(self, agent_id: str, text: str) -> None:
         """Raise KeyError if there is no such agent."""
         _check_text(agent_id=agent_id, text=text)
-        if not self._change(_commands.SetDescription(self._sb, self._feed.mirror, agent_id, text)):
+        if not self._change(_commands.SetDescription(self._feed.nodes, agent_id, text)):
             raise KeyError(agent_id)
 
     def close(self) -> None:
         """Stop the threads, the sockets and the subscriptions. The agents stay readable."""
-        if self._forked_at is not None or not self._closing.acquire(blocking=False):
-            return  # after a fork, the sockets are still the parent's
-        self._closed.set()
-        with self._links:
-            if self._northbound:
-                self._northbound.close()
-            self._feed.close(self._patience())
-            self._agents._publisher.close()
-        if self._pinger is not None:
-            self._pinger.join()
+        self._closed = True
+        self._lifetime.end(self._end_the_rest)
 
     def __enter__(self) -> Self:
         return self
@@ -156,57 +139,92 @@ class Site:
         records = {key: agent for key, agent in records.items() if agent != agents.get(key)}
         if records:
             with agents.write() as txn:
-                if self._closed.is_set():
+                if self._closed:
                     return
                 for key, agent in records.items():
                     txn.put(agent) if agent else txn.discard(key)
+        self._nb_cfg = nb_cfg
 
     def _may_ping_after(self, nb_cfg: int) -> bool:
         """Neutron takes a host for dead after two pings that it had no way to answer."""
-        status = self._feed.status()
-        return nb_cfg <= (status.nb_cfg or 0) and not status.answers_off
+        return nb_cfg <= (self._feed.nodes.nb_cfg or 0) and not self._feed.answers_off
 
-    def _change(self, command: Any) -> bool:
+    def _wait_for_answers(self, nb_cfg: int, timeout: float) -> tuple[str, ...]:
+        # An agent that is past the ping already has its counter from a rebuilt database.
+        counters = {agent.id: agent.nb_cfg for agent in self._agents if agent.alive}
+        awaited = list(counters)
+
+        def all_answered() -> bool:
+            while awaited and not is_silent(awaited[-1]):
+                awaited.pop()
+            return not awaited
+
+        def is_silent(agent_id: str) -> bool:
+            if (agent := self._agents.get(agent_id)) is None:
+                return False
+            if agent.nb_cfg < nb_cfg or nb_cfg < agent.nb_cfg == counters[agent_id]:
+                return True
+            return any(node.member(agent_id).outdated for node in self._feed.claims(agent_id)[:1])
+
+        self._feed.wait_until(all_answered, timeout)
+        return tuple(sorted(filter(is_silent, awaited)))
+
+    def _change(self, command: _commands.AgentCommand) -> bool:
         self._check_open()
-        found: bool = execute(self._sb, command, self._timeout)
-        self._feed.wait_for_backlog(self._patience())
-        return found
-
-    def _patience(self) -> float:
-        """The writer cannot finish while our own caller holds the lock."""
-        lock = self._agents.lock
-        return 0 if lock.is_reading() or lock.is_writing() else _READER_PATIENCE
+        execute(self._sb, command, self._timeout)
+        self._feed.wait_for_backlog(patience(self._agents.lock))
+        return command.found
 
     def _check_open(self) -> None:
-        if self._forked_at is not None:
-            raise ForkedError(_FORKED)
-        if self._closed.is_set():
+        if self._feed.is_forked:
+            raise ForkedError(FORKED)
+        if self._closed:
             raise OperationError("the site was closed")
 
-    def _start(self, deadline: float, ping_every: float | None) -> None:
-        if not self._feed.wait_for_load(deadline - time.monotonic()):
-            status = self.status()
-            raise UnreachableError(f"{status.remote} was not loaded in time: {status.problem}")
-        if ping_every is not None:
-            self._pinger = threading.Thread(
-                target=self._keep_pinging, args=(ping_every,), name="rwcache-ping", daemon=True
-            )
-            self._pinger.start()
+    def _start(self, deadline: float, ping_every: float | None) -> Self:
+        try:
+            self._lifetime.start(deadline)
+            if ping_every is not None:
+                pinger = threading.Thread(
+                    target=self._keep_pinging, args=(ping_every,), name="rwcache-ping", daemon=True
+                )
+                pinger.start()
+                self._pinger = pinger
+        except BaseException:
+            self.close()
+            raise
+        return self
 
     def _keep_pinging(self, interval: float) -> None:
+        log = SparseLog()
+        behind_since: float | None = None
         while True:
             try:
-                self.ping()
+                sent = self.ping()
             except OvnError as error:
-                if not self._closed.is_set():
-                    LOG.warning("A periodic ping failed: %s", error)
-            if self._closed.wait(interval):
+                if not self._closed:
+                    log.warn("failed", "A periodic ping failed: %s", error)
+            else:
+                status, now = self.status(), time.monotonic()
+                behind_since = (behind_since or now) if status.northd_behind and not sent else None
+                if status.answers_off:
+                    log.warn("off", "Not pinging, since %s", _ANSWERS_OFF)
+                elif behind_since and now - behind_since >= _NORTHD_TIME:
+                    log.warn("behind", "Not pinging, since ovn-northd is behind: is it running?")
+            if self._stop_pinging.wait(interval):
                 return
 
+    def _end_the_rest(self, deadline: float) -> None:
+        self._stop_pinging.set()
+        if self._northbound is not None:
+            self._northbound.close()
+        self._agents._publisher.close()
+        if self._pinger is not None:
+            join(self._pinger, deadline)
+
     def _after_fork(self) -> None:
-        if not self._closed.is_set():
-            self._forked_at = time.monotonic()
-            self._agents._withdraw(lambda: ForkedError(_FORKED))
+        if self._feed.is_forked:
+            self._agents._withdraw(lambda: ForkedError(FORKED))
 
 
 def announce_deletions(site: Site, agent_ids: Iterable[str]) -> None:
@@ -214,7 +232,7 @@ def announce_deletions(site: Site, agent_ids: Iterable[str]) -> None:
     site._check_open()
     for agent_id in dict.fromkeys(agent_ids):
         for announcement in (agent_id, None):
-            execute(site._sb, _commands.AnnounceDeletion(site._sb, announcement), site._timeout)
+            execute(site._sb, _commands.AnnounceDeletion(announcement), site._timeout)
 
 
 def connect(
@@ -236,31 +254,18 @@ def connect(
     call and each later operation. All times are in seconds.
     """
     _check_settings(nb, down_after, timeout, ping_every)
-    if probe_interval != 0:
-        _check_seconds(probe_interval=probe_interval)
     deadline = time.monotonic() + timeout
     tls = _remotes.TlsFiles(private_key, certificate, ca_cert)
     wanted = [(_schema.SOUTHBOUND, sb)] + ([] if nb is None else [(_schema.NORTHBOUND, nb)])
-    parsed = [(db, _remotes.parse(remotes, db.port, tls)) for db, remotes in wanted]
-    with contextlib.ExitStack() as opened, contextlib.ExitStack() as on_failure:
-        links = []
-        for database, remotes in parsed:
-            links.append(Link(remotes, database, deadline, probe_interval))
-            opened.callback(links[-1].close)
+    with opening(wanted, tls, deadline, probe_interval) as links:
         northbound = None if nb is None else links[1].connection
-        site = Site(links[0].connection, northbound, down_after, timeout, lock)
-        on_failure.callback(site.close)
-        site._links = opened.pop_all()
-        for link in links:
-            link.start(deadline)
-        site._start(deadline, ping_every)
-        on_failure.pop_all()
-    return site
+        site = Site(links[0].connection, northbound, links, down_after, timeout, lock)
+        return site._start(deadline, ping_every)
 
 
 def attach(
-    sb: Any,
-    nb: Any = None,
+    sb: object,
+    nb: object = None,
     down_after: float = 75.0,
     timeout: float = 30.0,
     *,
@@ -275,29 +280,18 @@ def attach(
     wanted = {**_schema.AGENT_COLUMNS, "SB_Global": ("nb_cfg", "external_ids")}
     southbound = borrow(sb, wanted)
     northbound = None if nb is None else borrow(nb, _schema.NORTHBOUND.columns)
-    site = Site(southbound, northbound, down_after, timeout, lock)
-    try:
-        site._start(time.monotonic() + timeout, ping_every)
-    except BaseException:
-        site.close()
-        raise
-    return site
+    site = Site(southbound, northbound, [], down_after, timeout, lock)
+    return site._start(time.monotonic() + timeout, ping_every)
 
 
 def _check_settings(
     nb: object, down_after: float, timeout: float, ping_every: float | None
 ) -> None:
-    _check_seconds(down_after=down_after, timeout=timeout)
+    check_seconds(down_after=down_after, timeout=timeout)
     if ping_every is not None:
-        _check_seconds(ping_every=ping_every)
+        check_seconds(ping_every=ping_every)
         if nb is None:
             raise ValueError("ping_every needs the Northbound database: pass nb")
-
-
-def _check_seconds(**values: float) -> None:
-    for name, value in values.items():
-        if not isinstance(value, int | float) or not 0 < value <= _A_YEAR:
-            raise ValueError(f"{name} must be a positive number of seconds, not {value!r}")
 
 
 def _check_text(**values: str) -> None:

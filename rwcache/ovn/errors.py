@@ -1,4 +1,4 @@
-"""What can go wrong between a registry and OVN. Each message names the cause and the remote."""
+"""What can go wrong between us and OVN. Each message names the cause and the remote."""
 
 
 class OvnError(Exception):
@@ -18,7 +18,7 @@ class WrongDatabaseError(OvnError):
 
 
 class SchemaError(OvnError):
-    """The database lacks a table or column that agents are read from."""
+    """The database lacks a table or column that is needed."""
 
 
 class TlsError(OvnError):
@@ -30,7 +30,7 @@ class OperationError(OvnError):
 
 
 class ForkedError(OvnError):
-    """The site came through fork() without its threads, so its data would never change again."""
+    """A site or mirror came through fork() without its threads, so it would never change again."""
 
 
 class SandboxError(OvnError):

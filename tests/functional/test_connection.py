@@ -4,6 +4,7 @@ import os
 import socket
 import threading
 import time
+import uuid
 
 import pytest
 from ovsdbapp.backend.ovs_idl import connection, idlutils
@@ -15,6 +16,7 @@ from tests.support import PATIENCE, in_child, until, until_waiting
 
 
 def resources():
+    uuid.uuid1()  # python-ovs calls it, and the first time libuuid may open a file for good
     return set(threading.enumerate()), set(os.listdir("/dev/fd"))
 
 
@@ -141,7 +143,7 @@ def test_close_frees_callers_that_wait_for_a_frozen_server(lab, threads):
         lab.daemons["sb"].pause()
         for _ in range(5):
             threads.start(attempt)
-        until(lambda: len(site._sb.idl.callers) == 5)
+        until(lambda: len(site._sb.callers) == 5)
     threads.finish()
 
 

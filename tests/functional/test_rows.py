@@ -121,6 +121,8 @@ def test_an_orphan_is_listed_and_down_until_it_is_relinked(lab, remote_site):
 def test_a_dead_python_agent_stays_down_beside_a_live_controller(lab, remote_site):
     lab.add_chassis("c", metadata_id="m", heartbeat=LONG_AGO)
     settle(lab, remote_site.agents)
+    lab.set_nb_cfg(1)
+    settle(lab, remote_site.agents)
     with lab.transaction() as changes:
         changes.set_nb_cfg(2)
         changes.update_chassis("c", nb_cfg=2, heartbeat=time.time())

@@ -1,6 +1,7 @@
 """OVSDB's JSON-RPC framing, and a blocking client for single questions."""
 
 import codecs
+import itertools
 import json
 import re
 import time
@@ -8,44 +9,84 @@ from typing import Any, Self
 
 from rwcache.ovn._client.remotes import Remote
 
-READ_SIZE = 1 << 16
-_START = re.compile(r"\S|\Z")
-_LONGEST_TOKEN = len(r"\ud83d\ude00")  # how far from its end a cut text can fail
+READ_SIZE = 1 << 18
+MOST_BYTES = 1 << 30  # in one message; 50,000 chassis load in under 40 MB
+MOST_DEPTH = 100  # real messages nest about ten deep
+
+_START = re.compile(r"[ \t\r\n]*")
+_NOT_SYNTAX = bytes(set(range(256)) - set(b'"[]{}'))
+_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
+_JUNK = "the answer is not JSON-RPC"
 
 
 class Decoder:
-    """Splits a byte stream into JSON objects with the standard library's C parser."""
+    """Splits a byte stream into JSON objects, in linear time.
 
-    def __init__(self) -> None:
+    The standard library's parser cannot resume, so we count brackets until a message is whole.
+    """
+
+    def __init__(self, most_bytes: int = MOST_BYTES) -> None:
+        self._most_bytes = most_bytes
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._json = json.JSONDecoder()
-        self._parts: list[str] = []
-        self._size = self._tried = 0
+        self._parts: list[str] = []  # of a message that has not ended
+        self._size = self._depth = 0
+        self._in_string = self._escaping = False
+
+    @property
+    def is_midway(self) -> bool:
+        return bool(self._parts)
 
     def feed(self, data: bytes) -> list[dict[str, Any]]:
         """Return the objects that are now complete. Raise ValueError on anything but JSON."""
-        part = self._utf8.decode(data)
-        self._parts.append(part)
-        self._size += len(part)
-        # A parse starts from the top, so a long message is retried only when it may be whole.
-        if not part.rstrip().endswith("}") and self._size < 2 * self._tried:
-            return []
-        text = "".join(self._parts)
+        whole = self._count_endings(data)
+        text = self._utf8.decode(data)
         objects = []
-        at = 0
-        while (at := _START.search(text, at).start()) < len(text):  # type: ignore[union-attr]
-            if text[at] != "{":
-                raise ValueError("the answer is not JSON-RPC")
-            try:
-                value, at = self._json.raw_decode(text, at)
-            except json.JSONDecodeError as error:
-                if error.msg.startswith("Unterminated") or len(text) - error.pos <= _LONGEST_TOKEN:
-                    break
-                raise ValueError("the answer is not JSON-RPC") from error
-            objects.append(value)
-        self._parts = [text[at:]]
-        self._size = self._tried = len(text) - at
+        if whole:
+            text, at = "".join([*self._parts, text]), 0
+            self._parts, self._size = [], 0
+            for _ in range(whole):
+                try:
+                    value, at = self._json.raw_decode(text, _skip_spaces(text, at))
+                except ValueError as error:
+                    raise ValueError(_JUNK) from error
+                objects.append(value)
+            text = text[at:]
+        if not self._parts:
+            text = text[_skip_spaces(text, 0) :]
+        if text:
+            self._parts.append(text)
+            self._size += len(data)
+            if self._size > self._most_bytes:
+                raise ValueError(f"the answer is longer than {self._most_bytes >> 20:,} MiB")
         return objects
+
+    def _count_endings(self, data: bytes) -> int:
+        if self._escaping or b"\\" in data:
+            data = (b"\\" * self._escaping + data).replace(b"\\\\", b"").replace(b'\\"', b"")
+            self._escaping = data.endswith(b"\\")
+        # Dropping two quotes in a row leaves all else on the same side of a string's edge.
+        pieces = data.translate(_STEPS, _NOT_SYNTAX).replace(b'""', b"").split(b'"')
+        steps = memoryview(b"".join(pieces[self._in_string :: 2])).cast("b")
+        self._in_string ^= len(pieces) % 2 == 0
+        depths = list(itertools.accumulate(steps, initial=self._depth))[1:]
+        if not depths:
+            return 0
+        if min(depths) < 0:
+            raise ValueError(_JUNK)
+        if max(depths) > MOST_DEPTH:
+            raise ValueError(f"the answer nests more than {MOST_DEPTH} deep")
+        self._depth = depths[-1]
+        return depths.count(0)
+
+
+def _skip_spaces(text: str, at: int) -> int:
+    """Return where the next message starts, or the end of the text."""
+    if not text.startswith("{", at):
+        at = _START.match(text, at).end()  # type: ignore[union-attr]
+        if text[at : at + 1] not in ("{", ""):
+            raise ValueError(_JUNK)
+    return at
 
 
 class RpcError(Exception):
@@ -53,11 +94,11 @@ class RpcError(Exception):
 
 
 class Client:
-    """All calls share one deadline. Raises OSError, ValueError or RpcError."""
+    """All calls share one deadline. Raises OSError, ValueError, RpcError or TlsError."""
 
-    def __init__(self, remote: Remote, timeout: float) -> None:
+    def __init__(self, remote: Remote, timeout: float, most_bytes: int = MOST_BYTES) -> None:
         self._deadline = time.monotonic() + timeout
-        self._decoder = Decoder()
+        self._decoder = Decoder(most_bytes)
         self._socket = remote.open(timeout)
 
     def __enter__(self) -> Self:

@@ -1,21 +1,26 @@
 """Remotes as people write them, and sockets to them."""
 
+import contextlib
 import dataclasses
 import ipaddress
 import os
+import pathlib
 import re
 import socket
 import ssl
+import sys
 from collections.abc import Iterable
 from typing import NoReturn
+from uuid import UUID
 
-from rwcache.ovn.errors import BadRemoteError, TlsError
+from rwcache.ovn.errors import BadRemoteError, OvnError, TlsError, UnreachableError
 
 Path = str | os.PathLike[str]
 
-_SEPARATOR = re.compile(r""",|\s+(?=["']?(?:unix|tcp|ssl):)""")
-_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[\w.-]+))(?::(?P<port>[0-9]{1,5}))?")
+_SEPARATOR = re.compile(r""",|\s(?=["']?(?:unix|tcp|ssl|cid):)""")
+_ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[\w.-]+))(?::(?P<port>[0-9]{0,5}))?")
 _RUN_DIRECTORIES = {"OVN_RUNDIR": "/var/run/ovn", "OVS_RUNDIR": "/var/run/openvswitch"}
+_LONGEST_PATH = 107  # that fits in a unix socket's address
 _FORMS = "unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT"
 
 
@@ -24,6 +29,11 @@ class TlsFiles:
     private_key: Path | None = None
     certificate: Path | None = None
     ca_cert: Path | None = None
+
+    def checked(self, remote: str) -> "TlsFiles":
+        """Return the same files, by names that outlast a change of directory."""
+        self.context(remote)
+        return TlsFiles(*map(os.path.abspath, vars(self).values()))
 
     def context(self, remote: str) -> ssl.SSLContext:
         """Each connection gets its own, where python-ovs has one set of files for the process."""
@@ -55,23 +65,42 @@ class TlsFiles:
 class Remote:
     text: str
     address: str | tuple[str, int]
-    tls: ssl.SSLContext | None = None
+    tls: TlsFiles | None = None
+    cluster: UUID | None = None  # which the server must be a member of
+    other_paths: tuple[str, ...] = ()  # where else a socket with a relative name may be
 
     def open(self, timeout: float) -> socket.socket:
+        """Raise OSError or TlsError."""
         if isinstance(self.address, str):
-            sock = socket.socket(socket.AF_UNIX)
-        else:
-            sock = socket.create_connection(self.address, timeout)
+            paths = (self.address, *self.other_paths)
+            return _open_unix(next(filter(_is_socket, paths), self.address), timeout)
+        context = self.tls.context(self.text) if self.tls else None  # the files get renewed
+        sock = socket.create_connection(self.address, timeout)
         try:
-            if isinstance(self.address, str):
-                sock.settimeout(timeout)
-                sock.connect(self.address)
-            else:
-                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            return self.tls.wrap_socket(sock) if self.tls else sock
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if context is None:
+                return sock
+            return context.wrap_socket(sock, server_hostname=self.address[0].partition("%")[0])
         except BaseException:
             sock.close()
             raise
+
+
+def _is_socket(path: str) -> bool:
+    return os.path.exists(path) and pathlib.Path(path).is_socket()
+
+
+def _open_unix(path: str, timeout: float) -> socket.socket:
+    with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as always:
+        if len(os.fsencode(path)) > _LONGEST_PATH and sys.platform == "linux":
+            link = os.open(path, os.O_PATH)
+            always.callback(os.close, link)
+            path = f"/proc/self/fd/{link}"
+        sock = on_failure.enter_context(socket.socket(socket.AF_UNIX))
+        sock.settimeout(timeout)
+        sock.connect(path)
+        on_failure.pop_all()
+    return sock
 
 
 def parse(remotes: str | Iterable[str], default_port: int, tls: TlsFiles) -> list[Remote]:
@@ -79,21 +108,36 @@ def parse(remotes: str | Iterable[str], default_port: int, tls: TlsFiles) -> lis
         text = remotes if isinstance(remotes, str) else ",".join(remotes)
     except TypeError:
         raise BadRemoteError(f"a remote is text, {_FORMS}, not {remotes!r}") from None
-    pieces = (piece.strip(" \t\r\n\"'") for piece in _SEPARATOR.split(text))
-    unique = [piece for piece in dict.fromkeys(pieces) if piece]
-    if not unique:
+    pieces = dict.fromkeys(piece.strip().strip("\"'").strip() for piece in _SEPARATOR.split(text))
+    clusters = {_cluster_id(piece) for piece in pieces if piece.startswith("cid:")}
+    if len(clusters) > 1:
+        raise BadRemoteError(f"more than one cluster id in {text!r}")
+    cluster = next(iter(clusters), None)
+    addresses = {p: _address(p, default_port) for p in pieces if p and not p.startswith("cid:")}
+    if not addresses:
         raise BadRemoteError(f"no remote in {text!r}: expected {_FORMS}")
-    addresses = [_address(piece, default_port) for piece in unique]
-    return [
-        Remote(piece, address, tls.context(piece) if piece.startswith("ssl:") else None)
-        for piece, address in zip(unique, addresses, strict=True)
-    ]
+    found = []
+    for piece, address in addresses.items():
+        if isinstance(address, str):
+            here, *elsewhere = _socket_paths(address)
+            found.append(Remote(piece, here, None, cluster, tuple(elsewhere)))
+        else:
+            files = tls.checked(piece) if piece.startswith("ssl:") else None
+            found.append(Remote(piece, address, files, cluster))
+    return found
+
+
+def _cluster_id(piece: str) -> UUID:
+    try:
+        return UUID(piece.removeprefix("cid:"))
+    except ValueError:
+        raise BadRemoteError(f"malformed cluster id {piece!r}: expected cid:UUID") from None
 
 
 def _address(remote: str, default_port: int) -> str | tuple[str, int]:
     scheme, _, rest = remote.partition(":")
     if scheme == "unix" and rest and "\0" not in rest:
-        return _socket_path(rest)
+        return rest
     match = _ADDRESS.fullmatch(rest)
     if scheme not in ("tcp", "ssl") or not match:
         hint = "; an IPv6 address goes in [brackets]" if rest.count(":") > 1 else ""
@@ -113,11 +157,23 @@ def _address(remote: str, default_port: int) -> str | tuple[str, int]:
     return match["ipv6"] or match["host"], port
 
 
-def _socket_path(name: str) -> str:
+def _socket_paths(name: str) -> list[str]:
     """A relative name is looked for here, and then where OVN and Open vSwitch keep sockets."""
-    folders = (".", *(os.environ.get(name) or usual for name, usual in _RUN_DIRECTORIES.items()))
-    paths = [os.path.abspath(os.path.join(folder, name)) for folder in folders]
-    return next(filter(os.path.exists, paths), paths[0])
+    folders = (".", *(os.environ.get(key) or usual for key, usual in _RUN_DIRECTORIES.items()))
+    return list(dict.fromkeys(os.path.abspath(os.path.join(folder, name)) for folder in folders))
+
+
+def explain(remote: Remote, error: Exception) -> OvnError:
+    """Say why a talk with a server failed before it had properly begun."""
+    if isinstance(error, OvnError):
+        return error
+    hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLEOFError)
+    if remote.tls and hung_up:
+        return TlsError(f"{remote.text} hung up: it rejects our certificate, or does not speak TLS")
+    if isinstance(error, ssl.SSLError):
+        return TlsError(f"{remote.text}: TLS failed: {describe(error)}")
+    hint = " (does it expect ssl:?)" if hung_up and remote.text.startswith("tcp:") else ""
+    return UnreachableError(f"cannot reach {remote.text}: {describe(error)}{hint}")
 
 
 def describe(error: BaseException) -> str:

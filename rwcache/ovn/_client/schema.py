@@ -1,22 +1,23 @@
 """Which columns we monitor, and the first talk with a server, which finds out if it has them."""
 
 import dataclasses
-import ssl
+import math
 import time
 from collections.abc import Collection, Mapping
-from typing import Any
 
 from rwcache.ovn._client.jsonrpc import Client, RpcError
-from rwcache.ovn._client.remotes import Remote, describe
+from rwcache.ovn._client.remotes import Remote, explain
+from rwcache.ovn._client.values import Json
 from rwcache.ovn.errors import (
     OvnError,
     SchemaError,
-    TlsError,
     UnreachableError,
     WrongDatabaseError,
 )
 
+FIRST_PATIENCE = 1.5  # with one of several servers; it doubles whenever none has answered
 _RETRY_PAUSE = 0.1
+_MOST_BYTES = 16 << 20  # OVN's schemas have under 50 kB
 
 Columns = Mapping[str, Collection[str]]
 
@@ -57,51 +58,55 @@ def require(present: Columns, wanted: Columns, where: str) -> None:
 
 
 class _NotReady(UnreachableError):
-    """A cluster member or relay that has not caught up yet: worth another try."""
+    """A slow server, or a cluster member or relay that has not caught up: worth another try."""
 
 
-def fetch(remotes: list[Remote], database: Database, deadline: float) -> tuple[Remote, Any]:
+def fetch(remotes: list[Remote], database: Database, deadline: float) -> tuple[Remote, Json]:
     """Return the first remote that serves the database, and its schema."""
+    patience = FIRST_PATIENCE if len(remotes) > 1 else math.inf
     while True:
         errors: list[OvnError] = []
         for number, remote in enumerate(remotes):
             # A silent server must leave time for the others.
             share = (deadline - time.monotonic()) / (len(remotes) - number)
             try:
-                return remote, _ask(remote, database, max(share, 0.01))
+                return remote, _ask(remote, database, max(min(share, patience), 0.01))
             except OvnError as error:
                 errors.append(error)
         may_recover = any(isinstance(error, _NotReady) for error in errors)
         if not may_recover or time.monotonic() + _RETRY_PAUSE >= deadline:
             telling = (type(e) for e in errors if not isinstance(e, UnreachableError))
             raise next(telling, UnreachableError)("; ".join(map(str, errors)))
+        patience *= 2
         time.sleep(_RETRY_PAUSE)
 
 
-def _ask(remote: Remote, database: Database, timeout: float) -> Any:
+def _ask(remote: Remote, database: Database, timeout: float) -> Json:
     try:
-        with Client(remote, timeout) as client:
-            served = [name for name in client.call("list_dbs") if name != "_Server"]
+        with Client(remote, timeout, _MOST_BYTES) as client:
+            served = client.call("list_dbs")
             if database.name not in served:
-                others = ", ".join(map(repr, served)) or "no database"
+                others = ", ".join(repr(n) for n in served if n != "_Server") or "no database"
                 raise WrongDatabaseError(f"{remote.text} serves {others}, not {database.name}")
             schema = client.call("get_schema", database.name)
+            if remote.cluster is not None:
+                _check_cluster(client, remote, database)
         present = {name: table["columns"] for name, table in schema["tables"].items()}
+        require(present, database.columns, f"the {database.name} schema at {remote.text}")
     except RpcError as error:
         raise _NotReady(f"{remote.text} is not ready: {error}") from None
-    except (OSError, ValueError, TypeError, KeyError) as error:
-        raise _explain(remote, error) from error
-    require(present, database.columns, f"the {database.name} schema at {remote.text}")
+    except TimeoutError as error:
+        raise _NotReady(*explain(remote, error).args) from error
+    except (OSError, ValueError) as error:
+        raise explain(remote, error) from error
+    except (TypeError, LookupError, AttributeError) as error:
+        raise UnreachableError(f"{remote.text} is not an OVSDB server") from error
     return schema
 
 
-def _explain(remote: Remote, error: Exception) -> OvnError:
-    hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLEOFError)
-    if remote.tls and hung_up:
-        return TlsError(f"{remote.text} hung up: it rejects our certificate, or does not speak TLS")
-    if isinstance(error, ssl.SSLError):
-        return TlsError(f"{remote.text}: TLS failed: {describe(error)}")
-    if isinstance(error, TypeError | KeyError):
-        return UnreachableError(f"{remote.text} is not an OVSDB server")
-    hint = " (does it expect ssl:?)" if hung_up and remote.text.startswith("tcp:") else ""
-    return UnreachableError(f"cannot reach {remote.text}: {describe(error)}{hint}")
+def _check_cluster(client: Client, remote: Remote, database: Database) -> None:
+    where = [["name", "==", database.name]]
+    query = {"op": "select", "table": "Database", "where": where, "columns": ["model", "cid"]}
+    (row,) = client.call("transact", "_Server", query)[0]["rows"]
+    if row["model"] != "relay" and row["cid"] != ["uuid", str(remote.cluster)]:
+        raise WrongDatabaseError(f"{remote.text} is no member of the cluster {remote.cluster}")

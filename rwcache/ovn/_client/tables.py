@@ -1,0 +1,47 @@
+"""What the rest of the package sees of a connection, be it ours or an application's."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, Protocol
+from uuid import UUID
+
+from rwcache.ovn._client.values import Column, Row, RowType
+
+# One of our Rows, or on an application's connection one of python-ovs's, which goes on changing.
+SourceRow = Any
+
+
+class Listener(Protocol):
+    """Called on the connection's thread, with the connection's lock held."""
+
+    def note(self, table: str, uuid: UUID) -> None:
+        """This row has changed. The tables may hold half an update."""
+
+    def collect(self, reload: bool) -> None:
+        """The tables hold a committed state. With `reload`, any row may have changed unnoted."""
+
+
+class Tables(Protocol):
+    """The client's copy of a database. Only the connection's thread may read its rows."""
+
+    listeners: list[Listener]
+
+    def database(self) -> str: ...
+
+    def columns(self, table: str) -> Mapping[str, Column]: ...
+
+    def rows(self, table: str) -> Mapping[UUID, SourceRow]: ...
+
+    def read(self, row: SourceRow, column: str, default: Any) -> Any:
+        """Return a map, or a single value. A reference is a UUID."""
+
+    def freeze(self, row: SourceRow, kind: RowType, columns: Collection[str]) -> Row: ...
+
+    def in_sync(self) -> bool: ...
+
+    def arriving_since(self) -> float | None:
+        """When data began to arrive that the listeners have not collected: a monotonic time."""
+
+    def remote(self) -> str: ...
+
+    def problem(self) -> str:
+        """Why we are not in sync, if that is known."""
