@@ -124,7 +124,7 @@ def join(thread: threading.Thread, deadline: float) -> None:
 def connection_of(api: object) -> Connection | None:
     """Return the ovsdbapp Connection that `api` is or has, or None."""
     found = getattr(api, "ovsdb_connection", api)
-    return found if isinstance(found, Connection) else None
+    return found if isinstance(found, connection.Connection) else None
 
 
 def borrow(api: object, columns: _schema.Columns, database: str | None = None) -> Connection:
