@@ -7,3 +7,7 @@ class LockTimeout(TimeoutError):
 
 class LockUpgradeError(RuntimeError):
     """A thread asked to write while it was reading. Its read is still held."""
+
+
+class DuplicateKeyError(ValueError):
+    """A write would file two values under one key of a UniqueIndex. It has been undone."""

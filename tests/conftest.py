@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import BACKENDS, Threads
+from tests.support import BACKENDS, Threads, note_sleepers
 
 os.environ.setdefault("RWCACHE_OVN_ROOT", str(Path(__file__).parent.parent / ".ovn"))
 
@@ -21,8 +21,9 @@ def backend(request):
 
 
 @pytest.fixture
-def threads():
+def threads(monkeypatch):
     """Starts threads, and fails the test if one of them fails or never ends."""
+    note_sleepers(monkeypatch)
     pool = Threads()
     yield pool
     pool.finish()

@@ -36,12 +36,28 @@ def until_waiting(lock, count):
     until(lambda: len(lock.statistics().waiters) == count, f"{count} waiters")
 
 
+ASLEEP = []  # the names of the threads that wait for a bell
+
+
+def note_sleepers(monkeypatch):
+    wait = primitives.Bell.wait
+
+    def noted(bell, seconds):
+        name = threading.current_thread().name
+        try:
+            ASLEEP.append(name)
+            return wait(bell, seconds)
+        finally:
+            if name in ASLEEP:
+                ASLEEP.remove(name)
+
+    monkeypatch.setattr(primitives.Bell, "wait", noted)
+
+
 def until_queued(lock, name):
-    """Being listed as a waiter comes a moment before having a place in the queue."""
+    """Being listed as a waiter comes a moment before having a place: wait until it sleeps."""
     until(lambda: name in [user.thread for user in lock.statistics().waiters], name)
-    if not GREEN:
-        (thread,) = (t for t in threading.enumerate() if t.name == name)
-        until(lambda: sys._current_frames()[thread.ident].f_code.co_name == "sleep", name)
+    until(lambda: name in ASLEEP, f"{name} to sleep")
 
 
 def breathe():
@@ -164,7 +180,8 @@ def in_child(function):
 def environment(**more):
     """Never the OVN databases of whoever runs the tests."""
     inherited = {k: v for k, v in os.environ.items() if k not in ("OVN_SB_DB", "OVN_NB_DB")}
-    return inherited | {"PYTHONPATH": str(ROOT)} | more
+    nowhere = dict.fromkeys(("OVN_RUNDIR", "OVS_RUNDIR"), str(ROOT / "tests" / "no-sockets"))
+    return inherited | nowhere | {"PYTHONPATH": str(ROOT)} | more
 
 
 def python(*arguments, **variables):

@@ -2,12 +2,11 @@
 
 import operator
 import time
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TypedDict
 
 from rwcache._agents.agent import Agent, agent_type
 from rwcache._cache.indexes import IndexFunction, MultiIndex
-from rwcache._cache.store import Store
 
 # From the most selective to the least: a query starts from the first one that it names.
 INDEXES: Mapping[str, IndexFunction[Agent]] = {
@@ -19,18 +18,27 @@ INDEXES: Mapping[str, IndexFunction[Agent]] = {
 _FILTERS = (*INDEXES, "alive")
 
 # Each filter's accepted values, in the caller's order.
-Query = dict[str, dict[Any, None]]
+Query = dict[str, dict[object, None]]
 
 
-def parse(filters: Mapping[str, Any]) -> Query:
+class Filters(TypedDict, total=False):
+    host: str | Iterable[str] | None
+    type: str | Iterable[str] | None
+    chassis_name: str | Iterable[str] | None
+    availability_zone: str | Iterable[str] | None
+    alive: bool | Iterable[bool] | None
+
+
+def parse(filters: Mapping[str, object]) -> Query:
     query: Query = {}
     for name, wanted in filters.items():
         if name not in _FILTERS:
             raise TypeError(f"unknown filter {name!r}: choose from {', '.join(_FILTERS)}")
         if wanted is None:
             continue
-        several = not isinstance(wanted, str) and isinstance(wanted, Iterable)
-        values = dict.fromkeys(wanted) if several else {wanted: None}
+        values: dict[object, None] = dict.fromkeys(
+            [wanted] if isinstance(wanted, str) or not isinstance(wanted, Iterable) else wanted
+        )
         kind = bool if name == "alive" else str
         for value in values:
             if not isinstance(value, kind):
@@ -41,28 +49,29 @@ def parse(filters: Mapping[str, Any]) -> Query:
     return query
 
 
-def run(store: Store, query: Query) -> list[Agent]:
+def run(
+    query: Query,
+    lookup: Callable[[str, object], Sequence[Agent]],
+    everyone: Callable[[], Iterable[Agent]],
+) -> list[Agent]:
     found: list[Agent] = []
     for start in INDEXES:
         if start in query:
             for value in query[start]:
-                found += store.lookup(start, value)
+                found += lookup(start, value)
             break
     else:
-        start, found = "", list(store.table.values())
+        start, found = "", list(everyone())
     now = time.time()
     for name, values in query.items():
         if name != start:
             found = _narrow(found, name, values, now)
         elif name == "availability_zone" and len(values) > 1:
             found = list({agent.id: agent for agent in found}.values())
-    for agent in found:
-        if not now < agent.expires_at:
-            return _live_first(found, now)
-    return found
+    return live_first(found, now)
 
 
-def _narrow(agents: list[Agent], name: str, values: dict[Any, None], now: float) -> list[Agent]:
+def _narrow(agents: list[Agent], name: str, values: dict[object, None], now: float) -> list[Agent]:
     if name == "alive":
         return [agent for agent in agents if (now < agent.expires_at) in values]
     if name == "availability_zone":
@@ -71,5 +80,12 @@ def _narrow(agents: list[Agent], name: str, values: dict[Any, None], now: float)
     return [agent for agent in agents if key(agent) in values]
 
 
-def _live_first(agents: list[Agent], now: float) -> list[Agent]:
+def live_first(agents: list[Agent], now: float) -> list[Agent]:
+    for agent in agents:
+        if not now < agent.expires_at:
+            return _sorted_by_liveness(agents, now)
+    return agents
+
+
+def _sorted_by_liveness(agents: list[Agent], now: float) -> list[Agent]:
     return sorted(agents, key=lambda agent: not now < agent.expires_at)

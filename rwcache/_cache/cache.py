@@ -3,41 +3,41 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import (
-    Callable,
-    Hashable,
-    Iterable,
-    Iterator,
-    Mapping,
-    MutableMapping,
-    Sequence,
-)
-from contextlib import AbstractContextManager
-from typing import Any, Self, TypeVar, overload
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, NoReturn, Self, TypeVar, TypeVarTuple, cast, overload
 
 from rwcache._cache.blocks import CacheTransaction, CacheView
 from rwcache._cache.indexes import IndexFunction
-from rwcache._cache.loads import Loads
-from rwcache._cache.mapping import Part, Readable, as_dict
-from rwcache._cache.store import MISSING, Contents, Store
-from rwcache._locking.guards import Guard
-from rwcache._locking.lock import RWLock, upgrade_error
+from rwcache._cache.loads import Load
+from rwcache._cache.mapping import Source, Writable, as_dict
+from rwcache._cache.store import Store
+from rwcache._cache.subscription import CacheEvent, CacheNarrator, Narrator, Subscription
+from rwcache._cache.table import MISSING, Table, build
+from rwcache._cache.transaction import Transaction, atomically
+from rwcache._cache.versions import CacheVersion, Versions
+from rwcache._locking import primitives
+from rwcache._locking.guards import Guard, Guarded
+from rwcache._locking.lock import RWLock, raw_lock
+from rwcache._locking.raw import upgrade_error
 
 K = TypeVar("K")
 V = TypeVar("V")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 _PICKLE_FORMAT = 1
 
 
-class RWCache(Readable[K, V], MutableMapping[K, V]):
-    """A mapping that threads can share, with transactions and secondary indexes.
+class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
+    """A mapping that threads can share, with transactions, versions and secondary indexes.
 
     `indexes` maps a name to a function that gives a value's key in that index, or None; wrap the
-    function in MultiIndex if it gives several. Caches that share a `lock` can change together.
+    function in MultiIndex or UniqueIndex for those kinds. Caches that share a `lock` can change
+    together. `read()` gives a view without a copy, and `write()` a transaction.
     """
 
-    __slots__ = ("__weakref__", "_loads", "_lock", "_store")
+    __slots__ = ("__weakref__", "_lock", "_store", "_versions")
 
     def __init__(
         self,
@@ -50,10 +50,13 @@ class RWCache(Readable[K, V], MutableMapping[K, V]):
             raise TypeError(f"lock must be an rwcache.RWLock, not {lock!r}")
         if indexes is not None and not isinstance(indexes, Mapping):
             raise TypeError(f"indexes must map names to functions, not {indexes!r}")
-        contents = Contents.build({} if data is None else as_dict(data), indexes or {})
+        contents = build({} if data is None else as_dict(data), indexes or {})
+        contents.indexes.check_unique(contents.items)
         self._lock = RWLock() if lock is None else lock
-        self._store = Store(self._lock, contents)
-        self._loads = Loads()
+        store = self._store = Store(raw_lock(self._lock), contents)
+        self._versions = Versions(store)
+        self._reader = Guard(store.lock, False, functools.partial(CacheView, store.table))
+        self._writer = Guard(store.lock, True, functools.partial(CacheTransaction, store))
 
     @property
     def lock(self) -> RWLock:
@@ -64,132 +67,114 @@ class RWCache(Readable[K, V], MutableMapping[K, V]):
         """How many transactions have changed the cache."""
         return self._store.generation
 
-    def read(self, timeout: float | None = None) -> AbstractContextManager[CacheView[K, V], None]:
-        """Share the lock for a `with` block, and see the cache without a copy."""
-        return Guard(self._lock, functools.partial(CacheView, self._store), timeout)
+    def version(self) -> CacheVersion[K, V]:
+        """Return the present state, which never changes and holds no lock. This takes O(1)."""
+        return self._versions.take()
 
-    def write(
-        self, timeout: float | None = None
-    ) -> AbstractContextManager[CacheTransaction[K, V], None]:
-        """Hold the lock alone for a `with` block. An exception undoes the block's changes."""
-        return Guard(self._lock, functools.partial(CacheTransaction, self._store), timeout)
-
-    # A short read skips the lock. Its result counts only if the lock's stamp shows that no write
-    # overlapped it; otherwise it is done again under the lock.
+    # These two are `Store.peek` written out, because the call would double their cost.
 
     def __getitem__(self, key: K) -> V:
-        lock = self._lock
-        stamp = lock._stamp
-        try:
-            value = self._store.table[key]
-            if stamp is lock._stamp and stamp is not None:
-                return value  # type: ignore[no-any-return]
-        except KeyError:
-            if stamp is lock._stamp and stamp is not None:
-                raise
-        with lock._reader:
-            return self._store.table[key]  # type: ignore[no-any-return]
+        store = self._store
+        stamp = store.lock.stamp
+        value = store.table.items.get(key, MISSING)
+        if stamp is not store.lock.stamp or stamp is None:
+            with store.overtaking_read:
+                value = store.table.items.get(key, MISSING)
+        if value is MISSING:
+            raise KeyError(key)
+        return value
 
     @overload
-    def get(self, key: K, /) -> V | None: ...
+    def get(self, key: K) -> V | None: ...
     @overload
-    def get(self, key: K, default: V | T) -> V | T: ...
-    def get(self, key: K, default: Any = None) -> Any:
-        lock = self._lock
-        stamp = lock._stamp
-        value = self._store.table.get(key, default)
-        if stamp is lock._stamp and stamp is not None:
+    def get(self, key: K, default: V) -> V: ...
+    @overload
+    def get(self, key: K, default: T) -> V | T: ...
+    def get(self, key: K, default: object = None) -> object:
+        store = self._store
+        stamp = store.lock.stamp
+        value = store.table.items.get(key, default)
+        if stamp is store.lock.stamp and stamp is not None:
             return value
-        with lock._reader:
-            return self._store.table.get(key, default)
+        with store.overtaking_read:
+            return store.table.items.get(key, default)
 
-    def __contains__(self, key: Any) -> bool:
-        return self.get(key, MISSING) is not MISSING
+    def __contains__(self, key: object) -> bool:
+        return self.get(cast("K", key), MISSING) is not MISSING
 
     def __len__(self) -> int:
-        return self._peek(_size)
+        return self._store.peek(_size, self._store.table)
 
     def lookup(self, index: str, key: Hashable) -> Sequence[V]:
-        return self._peek(Store.lookup, index, key)
+        store = self._store
+        store.offer_gil()
+        return store.peek(store.table.lookup, index, key)
 
-    def _peek(self, read: Callable[..., T], *args: Any) -> T:
-        """Return `read(store, *args)`, which must be safe to run twice and beside a writer."""
-        lock = self._lock
-        stamp = lock._stamp
-        if stamp is not None:
-            try:
-                result = read(self._store, *args)
-                if stamp is lock._stamp:
-                    return result
-            except (KeyError, RuntimeError):  # how a dict that is changing shows it
-                if stamp is lock._stamp:
-                    raise
-        with lock._reader:
-            return read(self._store, *args)
+    def lookup_keys(self, index: str, key: Hashable) -> Sequence[K]:
+        return peek(self, lambda table: table.lookup_keys(index, key))
+
+    def index_keys(self, index: str) -> Sequence[Hashable]:
+        return peek(self, lambda table: table.index_keys(index))
 
     def snapshot(self) -> dict[K, V]:
-        with self._lock._reader:
-            return self._store.table.copy()
+        with self._store.overtaking_read:
+            return self._store.table.items.copy()
 
-    def _lend(self, part: Part) -> Iterator[Any]:
-        with self._lock._reader:
-            return self._store.lend(part)
-
-    def _atomically(self, step: Callable[..., T], *args: Any) -> T:
-        return CacheTransaction(self._store)._run(step, *args)
+    def _lend(self, take: Callable[[dict[K, V]], T]) -> T:
+        store = self._store
+        store.offer_gil()
+        return store.peek(store.table.lend, take)
 
     def __setitem__(self, key: K, value: V) -> None:
-        self._atomically(CacheTransaction.__setitem__, key, value)
+        if not self._store.try_put(key, value):
+            atomically(self._store, Transaction.put, key, value)
 
-    def __delitem__(self, key: K) -> None:
-        self._atomically(CacheTransaction.pop, key)
+    def _step(self, step: Callable[[Transaction[K, V], *Ts], T], *args: *Ts) -> T:
+        return atomically(self._store, step, *args)
 
-    @overload
-    def pop(self, key: K, /) -> V: ...
-    @overload
-    def pop(self, key: K, default: V | T) -> V | T: ...
-    def pop(self, key: K, default: Any = MISSING) -> Any:
-        return self._atomically(CacheTransaction.pop, key, default)
+    def _index_functions(self) -> Mapping[str, IndexFunction[V]]:
+        return self._store.table.indexes.functions
 
-    def popitem(self) -> tuple[K, V]:
-        """Remove and return the newest item, as a dict does."""
-        return self._atomically(CacheTransaction.popitem)
-
-    def setdefault(self, key: K, default: Any = None) -> Any:
-        return self._atomically(CacheTransaction.setdefault, key, default)
-
-    def update(self, other: Any = (), /, **more: V) -> None:
-        # `other` is read before we lock: it may be slow, or have a lock of its own.
-        self._atomically(CacheTransaction._put_all, as_dict(other) | more)
-
-    def clear(self) -> None:
-        self.replace({})
-
-    def replace(self, contents: Mapping[K, V] | Iterable[tuple[K, V]]) -> None:
-        """Make `contents` the whole of the cache. Its indexes are built before locking."""
-        built = Contents.build(as_dict(contents), self._store.indexes.functions)
-        self._atomically(CacheTransaction._install, built)
-
-    def get_or_load(self, key: K, loader: Callable[[K], V]) -> V:
+    def get_or_load(self, key: K, loader: Callable[[K], V], timeout: float | None = None) -> V:
         """Return the value of `key`, storing `loader(key)` first if there is none.
 
-        Threads that miss together share one call, and its exception too. The loader runs
-        without the lock, and a value that is stored meanwhile wins over the loaded one.
+        Threads that miss together share one call, and its exception too; `timeout` bounds the
+        wait for another thread's call. The loader runs without the lock. A value that is stored
+        meanwhile wins over the loaded one, and so does a delete.
         """
-
-        def load() -> Any:
-            value = self.get(key, MISSING)
-            return self.setdefault(key, loader(key)) if value is MISSING else value
-
-        value: V = self.get(key, MISSING)
+        primitives.check_timeout(timeout)
+        value = self.get(key, MISSING)
         if value is not MISSING:
             return value
-        if self._lock._seats.seat.writes:
-            # Another thread's load could not finish while we hold the lock.
-            return load()  # type: ignore[no-any-return]
-        if self._lock._is_held_by_caller():
+
+        def load(load: Load) -> V:
+            value = self.get(key, MISSING)
+            if value is not MISSING:
+                return value
+            loaded = _refuse_coroutine(loader(key))
+            return self._step(lambda txn: loaded if load.cancelled else txn.setdefault(key, loaded))
+
+        if self._lock.is_writing():
+            return load(Load())  # another thread's load could not finish while we hold the lock
+        if self._lock.is_reading():
             raise upgrade_error()
-        return self._loads.share(key, load)  # type: ignore[no-any-return]
+        return self._store.loads.share(key, load, timeout)
+
+    def subscribe(
+        self, callback: Callable[[CacheEvent[K, V]], object], *, initial: bool = False
+    ) -> Subscription:
+        """Call `callback` for each change from now on, in order, on a thread of its own.
+
+        With `initial`, the items that are there already come first, as added.
+        """
+        narrator: CacheNarrator[K, V] = CacheNarrator()
+        return subscribe(self, narrator, callback, initial)
+
+    def wait_for(
+        self, predicate: Callable[[CacheVersion[K, V]], T | None], timeout: float | None = None
+    ) -> T:
+        """Return the first true result of `predicate(version)`, asked now and after commits."""
+        return self._versions.wait_for(predicate, timeout)
 
     def copy(self) -> Self:
         """Return a cache with the same items and indexes, and a new lock of the same backend."""
@@ -200,13 +185,16 @@ class RWCache(Readable[K, V], MutableMapping[K, V]):
     __copy__ = copy
 
     def __getstate__(self) -> dict[str, Any]:
+        attributes, slots = cast("tuple[Any, Any]", object.__getstate__(self))
+        ours = (*RWCache.__slots__, *Guarded.__slots__)
         return {
             "format": _PICKLE_FORMAT,
             "data": self.snapshot(),
-            "indexes": self._store.indexes.functions,
+            "indexes": self._index_functions(),
             "backend": self._lock.backend,
-            "warn_after": self._lock._warn_after,
-            "attributes": getattr(self, "__dict__", {}),
+            "warn_after": self._store.lock.waiters.warn_after,
+            "attributes": attributes or {},
+            "slots": {name: value for name, value in slots.items() if name not in ours},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -216,14 +204,85 @@ class RWCache(Readable[K, V], MutableMapping[K, V]):
         RWCache.__init__(self, state["data"], indexes=state["indexes"], lock=lock)
         if state["attributes"]:
             vars(self).update(state["attributes"])
+        for name, value in state.get("slots", {}).items():
+            object.__setattr__(self, name, value)
 
     def __repr__(self) -> str:
-        stamp = self._lock._stamp
-        state = f"{_size(self._store)} items, generation {self.generation}"
-        if stamp is None or stamp is not self._lock._stamp:
-            state = "being written"
-        return f"<{type(self).__name__}: {state}>"
+        return f"<{type(self).__name__}: {describe(self, 'items')}>"
 
 
-def _size(store: Store) -> int:
-    return len(store.table)
+def _size(table: Table[K, V]) -> int:
+    return len(table.items)
+
+
+def _refuse_coroutine(value: V) -> V:
+    if inspect.iscoroutine(value):
+        value.close()
+    elif not inspect.isasyncgen(value):
+        return value
+    raise TypeError("the loader is async, and the cache would keep a result that runs only once")
+
+
+# What the layers above need of a cache, beyond its public methods.
+
+
+def peek(cache: RWCache[K, V], read: Callable[[Source[K, V]], T]) -> T:
+    """Return `read` of one state. It must be quick, and safe to run twice and beside a writer."""
+    store = cache._store
+    store.offer_gil()
+    return store.peek(read, store.table)
+
+
+def subscribe(
+    cache: RWCache[K, V],
+    narrator: Narrator[K, V, T],
+    callback: Callable[[T], object],
+    initial: bool,
+) -> Subscription:
+    return Subscription(cache._store, narrator, callback, initial)
+
+
+def wait_for(
+    cache: RWCache[K, V],
+    predicate: Callable[[CacheVersion[K, V]], T | None],
+    timeout: float | None,
+    ask_every: float,
+) -> T:
+    return cache._versions.wait_for(predicate, timeout, ask_every)
+
+
+def describe(cache: RWCache[K, V], things: str) -> str:
+    """Never blocks."""
+    store = cache._store
+    if isinstance(store, Withdrawn):
+        return str(store.make_error())
+    stamp = store.lock.stamp
+    text = f"{_size(store.table)} {things}, generation {store.generation}"
+    return "being written" if stamp is None or stamp is not store.lock.stamp else text
+
+
+def close_subscriptions(cache: RWCache[K, V], deadline: float) -> None:
+    """Stop them all at once, and wait for their callbacks until that `time.monotonic()`."""
+    subscriptions = [
+        each for each in cache._store.listeners.copy() if isinstance(each, Subscription)
+    ]
+    for subscription in subscriptions:
+        subscription.close(0)
+    for subscription in subscriptions:
+        subscription.close(max(deadline - primitives.now(), 0))
+
+
+class Withdrawn:
+    """Stands in for the parts of a cache that must not be used any more."""
+
+    def __init__(self, make_error: Callable[[], Exception]) -> None:
+        self.make_error = make_error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise self.make_error()
+
+
+def withdraw(cache: RWCache[K, V], make_error: Callable[[], Exception]) -> None:
+    """Make every later use raise."""
+    withdrawn: Any = Withdrawn(make_error)
+    cache._store = cache._versions = cache._reader = cache._writer = withdrawn

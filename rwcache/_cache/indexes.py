@@ -1,17 +1,23 @@
 """Secondary indexes: which cache keys are filed under which index keys."""
 
-import dataclasses
-from collections.abc import Callable, Hashable, Iterable, Mapping
-from typing import Any, Generic, TypeVar
+from __future__ import annotations
 
+import dataclasses
+import weakref
+from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
+from typing import Generic, TypeVar, cast
+
+from rwcache.errors import DuplicateKeyError
+
+K = TypeVar("K")
 V = TypeVar("V")
 
-# One entry for each index: its key or None, or for a MultiIndex a tuple of keys.
-Filing = tuple[Any, ...]
+IndexFunction = Callable[[V], Hashable]
 
-# A few text keys go in a tuple, which is a third of a dict's size. Other keys do not: a search
-# of a tuple would call their `__eq__` on keys that a dict never compares.
-Bucket = tuple[str, ...] | dict[Any, None]
+# One entry for each index: a value's key there or None, or for a MultiIndex a tuple of keys.
+Filing = tuple[Hashable, ...]
+
+# Up to this many cache keys go in a tuple, which is a quarter of a dict's size.
 _SMALL = 8
 
 
@@ -32,90 +38,189 @@ class MultiIndex(Generic[V]):
         return () if keys is None else tuple(keys)
 
 
-IndexFunction = Callable[[V], Hashable]
+@dataclasses.dataclass(frozen=True)
+class UniqueIndex(Generic[V]):
+    """An index in which no two values may share a key. That is judged when a write commits."""
+
+    function: Callable[[V], Hashable]
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise TypeError(f"UniqueIndex needs a function, not {self.function!r}")
+
+    def __call__(self, value: V) -> Hashable:
+        return self.function(value)
 
 
-class Indexes:
-    """Buckets hold cache keys, not values, so a new value with the same filing costs nothing."""
+class Index(Generic[K]):
+    """Buckets hold cache keys, not values, so a new value with the same filing costs nothing.
 
-    def __init__(self, functions: Mapping[str, IndexFunction[Any]]) -> None:
+    Adding and removing are safe to repeat, so that a change can be undone from half-way.
+    """
+
+    __slots__ = ("buckets", "multi", "unique")
+
+    def __init__(self, function: object) -> None:
+        self.buckets: dict[Hashable, tuple[K, ...] | dict[K, None]] = {}
+        self.unique = isinstance(function, UniqueIndex)
+        self.multi = isinstance(
+            function.function if isinstance(function, UniqueIndex) else function, MultiIndex
+        )
+
+    def keys_in(self, entry: Hashable) -> Iterable[Hashable]:
+        if entry is None:
+            return ()
+        return cast("Filing", entry) if self.multi else (entry,)
+
+    def add(self, index_key: Hashable, key: K) -> None:
+        if index_key is None:
+            return
+        bucket = self.buckets.get(index_key)
+        if bucket is None:
+            self.buckets[index_key] = (key,)
+        elif isinstance(bucket, dict):
+            bucket[key] = None
+        elif len(bucket) < _SMALL:
+            self.buckets[index_key] = (*_without(bucket, key), key)
+        else:
+            self.buckets[index_key] = dict.fromkeys((*bucket, key))
+
+    def remove(self, index_key: Hashable, key: K) -> None:
+        bucket = self.buckets.get(index_key, ())
+        if isinstance(bucket, dict):
+            bucket.pop(key, None)
+        elif bucket:
+            bucket = self.buckets[index_key] = _without(bucket, key)
+        if not bucket:
+            self.buckets.pop(index_key, None)
+
+
+def _without(bucket: tuple[K, ...], key: K) -> tuple[K, ...]:
+    """By identity: `==` would compare keys that a dict never does."""
+    return tuple([other for other in bucket if other is not key])
+
+
+class Indexes(Generic[K, V]):
+    """All the indexes of one table."""
+
+    __slots__ = ("_calls", "by_name", "filed", "functions", "pasts")
+
+    def __init__(self, functions: Mapping[str, IndexFunction[V]]) -> None:
         for name, function in functions.items():
             if not callable(function):
                 raise TypeError(f"index {name!r} must be a function, not {function!r}")
         self.functions = dict(functions)
-        self._buckets: dict[str, dict[Hashable, Bucket]] = {n: {} for n in functions}
         self._calls = tuple(functions.values())
-        self._shelves = [
-            (self._buckets[name], isinstance(function, MultiIndex))
-            for name, function in functions.items()
-        ]
-        self._nowhere: Filing = tuple(() if multi else None for _, multi in self._shelves)
+        self.by_name: dict[str, Index[K]] = {
+            name: Index(function) for name, function in functions.items()
+        }
+        # For each key, its filing and then the key itself. A mutable value may give another
+        # filing by the time it is removed, and the caller may use another object for the key.
+        self.filed: dict[K, Filing] = {}
+        self.pasts: dict[weakref.ref[PastIndexes[K, V]], None] = {}
 
-    def filing(self, value: object) -> Filing:
+    def filing(self, value: V) -> Filing:
         """Run the index functions. Whatever can fail does so here, before anything changes."""
-        if not self._calls:
-            return ()
         filing = tuple([call(value) for call in self._calls])
         try:
             hash(filing)
         except TypeError as error:
-            name = next(
-                n for n, key in zip(self.functions, filing, strict=True) if _unhashable(key)
-            )
+            name = next(n for n, k in zip(self.functions, filing, strict=True) if _unhashable(k))
             raise TypeError(
                 f"index {name!r} gave a key that cannot be hashed ({error}); "
                 "to file a value under several keys, use rwcache.MultiIndex"
             ) from None
         return filing
 
-    def bucket(self, name: str, index_key: Hashable) -> Iterable[Any]:
+    def prepare(self, key: K, filing: Filing | None, old: Filing | None) -> Filing | None:
+        """Return the key's next entry in `filed`: `old` itself, if its filing stays the same."""
+        if filing is None:
+            return None
+        if old is not None and old[:-1] == filing:
+            return old
+        for index, entry in zip(self.by_name.values(), filing, strict=True):
+            for index_key in index.keys_in(entry):
+                index.buckets.get(index_key)  # let `__eq__` raise while there is nothing to undo
+        return (*filing, key if old is None else old[-1])
+
+    def refile(self, old: Filing | None, new: Filing | None) -> None:
+        """Move a key from one entry in `filed` to another. Either may be None."""
+        key = cast("K", (old or new or (None,))[-1])
+        if old is not None and self.pasts:
+            for reference in self.pasts.copy():
+                if (past := reference()) is not None:
+                    past.remember(key, old)
+        for position, index in enumerate(self.by_name.values()):
+            was, now = old and old[position], new and new[position]
+            if was is not now and was != now:
+                for index_key in index.keys_in(was):
+                    index.remove(index_key, key)
+                for index_key in index.keys_in(now):
+                    index.add(index_key, key)
+        if new is None:
+            self.filed.pop(key, None)
+        else:
+            self.filed[key] = new
+
+    def named(self, name: str) -> Index[K]:
         try:
-            buckets = self._buckets[name]
+            return self.by_name[name]
         except KeyError:
-            known = ", ".join(map(repr, self._buckets)) or "none"
+            known = ", ".join(map(repr, self.by_name)) or "none"
             raise KeyError(f"no index named {name!r}; this cache has: {known}") from None
-        return buckets.get(index_key, ())
 
-    def probe(self, filing: Filing) -> None:
-        """Let a key's `__eq__` raise now, when there is nothing to undo."""
-        for (buckets, multi), entry in zip(self._shelves, filing, strict=True):
-            for index_key in entry if multi else (entry,):
-                buckets.get(index_key)
+    def lookup_keys(self, name: str, index_key: Hashable) -> Collection[K]:
+        return self.named(name).buckets.get(index_key, ())
 
-    def refile(self, key: Any, old: Filing | None, new: Filing | None) -> None:
-        """Move a key. Works from any half-way state, so that it can undo itself."""
-        nowhere = self._nowhere
-        for (buckets, multi), was, now in zip(
-            self._shelves, old or nowhere, new or nowhere, strict=True
-        ):
-            if was is now or was == now:
-                continue
-            for index_key in was if multi else (was,):
-                _take_out(buckets, index_key, key)
-            for index_key in now if multi else (now,):
-                if index_key is not None:
-                    _put_in(buckets, index_key, key)
+    def check_unique(self, keys: Collection[K]) -> None:
+        for position, (name, index) in enumerate(self.by_name.items()):
+            for filing in filter(None, map(self.filed.get, keys)) if index.unique else ():
+                for index_key in index.keys_in(filing[position]):
+                    if len(bucket := index.buckets.get(index_key, ())) > 1:
+                        first, second, *_ = bucket
+                        raise DuplicateKeyError(
+                            f"the unique index {name!r} would have {index_key!r} twice: "
+                            f"for the keys {first!r} and {second!r}"
+                        )
 
 
-def _put_in(buckets: dict[Hashable, Bucket], index_key: Hashable, key: Any) -> None:
-    bucket = buckets.get(index_key, ())
-    if isinstance(bucket, dict):
-        bucket[key] = None
-    elif type(key) is not str or len(bucket) == _SMALL:
-        buckets[index_key] = dict.fromkeys((*bucket, key))
-    elif key not in bucket:
-        buckets[index_key] = (*bucket, key)
+class PastIndexes(Generic[K, V]):
+    """The indexes as they were for one version: today's, corrected for the keys that have moved.
 
+    So no writer copies an index. Readers take no lock: a writer calls `remember` before it
+    changes a bucket, and a reader copies the bucket before it looks at what was remembered.
+    """
 
-def _take_out(buckets: dict[Hashable, Bucket], index_key: Hashable, key: Any) -> None:
-    bucket = buckets.get(index_key, ())
-    if isinstance(bucket, dict):
-        bucket.pop(key, None)
-    elif isinstance(key, str) and key in bucket:
-        at = bucket.index(key)
-        bucket = buckets[index_key] = bucket[:at] + bucket[at + 1 :]
-    if not bucket:
-        buckets.pop(index_key, None)
+    __slots__ = ("__weakref__", "_before", "_moved", "_present", "_table")
+
+    def __init__(self, present: Indexes[K, V], table: Container[K]) -> None:
+        self._present, self._table = present, table
+        self._moved: set[K] = set()
+        self._before: dict[str, Index[K]] = {}  # where the moved keys were
+        if present.by_name:
+            present.pasts[weakref.ref(self, present.pasts.pop)] = None
+
+    def remember(self, key: K, filing: Filing) -> None:
+        if key in self._moved or key not in self._table:
+            return
+        for (name, function), entry in zip(self._present.functions.items(), filing, strict=False):
+            index = self._before.get(name) or self._before.setdefault(name, Index(function))
+            for index_key in index.keys_in(entry):
+                index.add(index_key, key)
+        self._moved.add(key)
+
+    def lookup_keys(self, name: str, index_key: Hashable) -> list[K]:
+        present = list(self._present.lookup_keys(name, index_key))
+        keys = [key for key in present if key not in self._moved and key in self._table]
+        if (before := self._before.get(name)) and (moved := before.buckets.get(index_key)):
+            return list(dict.fromkeys(keys + list(moved)))
+        return keys
+
+    def index_keys(self, name: str) -> list[Hashable]:
+        candidates = dict.fromkeys(self._present.named(name).buckets.copy())
+        if before := self._before.get(name):
+            candidates.update(dict.fromkeys(before.buckets.copy()))
+        return [index_key for index_key in candidates if self.lookup_keys(name, index_key)]
 
 
 def _unhashable(key: object) -> bool:

@@ -1,165 +1,193 @@
-"""Context managers that let go of the lock wherever a signal handler raises.
+"""Context managers whose every exit ends its own hold, on any thread and in any order.
 
-CPython runs signal handlers on entry to a Python function, on a backward jump and after a C
-call. An ordinary `__exit__` can thus die before its first line. The `with` statement looks
-`__exit__` up before it calls `__enter__`, and both guards make use of that moment.
+`__exit__` is told nothing about which `__enter__` it belongs to, and one guard can serve many
+blocks at once. But a `with` statement looks `__exit__` up just before it calls `__enter__`, and
+keeps the result until the block ends. So the lookup makes the hold, and returns an exit that is
+bound to it; `__enter__` then acquires that hold.
 
-In 3.12 and 3.13, the jump back of a `while` loop can lie outside the `try` around it. Such loops
-therefore get a function of their own.
+An exit in Python can die before its first line: a signal handler raises, or the stack is full.
+Nothing here tries to prevent that. The hold is then abandoned, and `RawLock.sweep` ends it.
 """
 
 from __future__ import annotations
 
 import functools
-import operator
-import threading
-import weakref
+import inspect
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from sys import getrefcount
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
 
-if TYPE_CHECKING:
-    from rwcache._locking.lock import RWLock
-    from rwcache._locking.seat import Seat
+from rwcache._locking.holds import UNREFERENCED, Failure, Hold
+from rwcache._locking.primitives import check_timeout
+from rwcache._locking.raw import RawLock
 
+P = ParamSpec("P")
 T = TypeVar("T")
+R = TypeVar("R")
+W = TypeVar("W")
 
 
-class _ComputedExit(property):
+class ExitLookup(property):
     """An `__exit__` that is chosen on lookup. ExitStack calls it through the class."""
 
     def __call__(self, guard: object, *exc_info: object) -> object:
         return self.__get__(guard)(*exc_info)
 
 
-def check_timeout(timeout: float | None, name: str = "timeout") -> None:
-    if timeout is None:
-        return
-    if not isinstance(timeout, int | float):
-        raise TypeError(f"{name} must be a number of seconds or None, not {timeout!r}")
-    if not timeout >= 0:
-        raise ValueError(f"{name} must be zero or more seconds, not {timeout!r}")
-
-
-class ReadGuard:
-    """Its `__exit__` is the C method that releases the calling thread's hold."""
-
-    __slots__ = ("_lock", "_seats", "_timeout")
-
-    def __init__(self, lock: RWLock, timeout: float | None) -> None:
-        check_timeout(timeout)
-        self._lock = lock
-        self._seats = lock._seats
-        self._timeout = timeout
-
-    def __enter__(self) -> None:
-        seat = self._seats.seat
-        try:
-            seat.hold.acquire()
-            if seat.fast:
-                return
-        except BaseException:
-            if seat.hold._is_owned():
-                seat.hold.release()
-            raise
-        seat.hold.release()
-        self._lock._acquire_read(seat, self._timeout)
-
-    if TYPE_CHECKING:
-
-        def __exit__(self, *exc_info: object) -> None: ...
-
-    else:
-        __exit__ = _ComputedExit(operator.attrgetter("_seats.seat.leave"))
-
-
-class Block:
-    """One use of a Guard."""
-
-    __slots__ = ("_guard", "_statement")
-    _guard: Guard[Any]
-    _statement: object
-
-    def _open(self, lock: RWLock, seat: Seat, timeout: float | None) -> Any:
-        """Take the lock, and return what `as` binds."""
-        raise NotImplementedError
-
-    def _close(self, lock: RWLock, seat: Seat, failed: bool) -> None:
-        """Finish however much `_open`, or an interrupted `_close`, has left to finish."""
-        raise NotImplementedError
-
-
 class Guard(Generic[T]):
-    """For blocks that have Python code to run at their end.
+    """Once the lock is held, `as` binds `wrap(begin(hold))`. Either may be left out."""
 
-    Only the `with` statement refers to the callable that it got as `__exit__`. If that callable
-    dies while the block is open, the exit was interrupted, and a weakref callback completes it.
-    """
+    __slots__ = ("begin", "by_hand", "lock", "overtake", "timeout", "wrap", "write")
 
-    __slots__ = ("_lock", "_new_block", "_timeout")
+    def __init__(
+        self,
+        lock: RawLock,
+        write: bool,
+        begin: Callable[[Hold], object] | None = None,
+        wrap: Callable[[Any], T] | None = None,
+        timeout: float | None = None,
+        overtake: bool = False,
+    ) -> None:
+        self.lock, self.write, self.begin, self.wrap = lock, write, begin, wrap
+        self.timeout, self.overtake = timeout, overtake
+        self.by_hand = False  # has been entered without a `with` statement
 
-    def __init__(self, lock: RWLock, new_block: Callable[[], Block], timeout: float | None) -> None:
-        if timeout is not None:
-            check_timeout(timeout)
-        self._lock = lock
-        self._new_block = new_block
-        self._timeout = timeout
+    def with_timeout(self, timeout: float | None) -> Guard[T]:
+        check_timeout(timeout)
+        return Guard(self.lock, self.write, self.begin, self.wrap, timeout, self.overtake)
+
+    def giving(self, wrap: Callable[[T], R]) -> Guard[R]:
+        return Guard(self.lock, self.write, self.begin, wrap, self.timeout, self.overtake)
+
+    def look_up_exit(self) -> Callable[..., None] | None:
+        seat = self.lock.seats.seat
+        hold = seat.spare
+        if hold is None or hold.guard is not None or hold.retired:
+            hold = Hold(seat)
+            hold.exit = functools.partial(leave, self.lock, hold)
+            seat.spare = hold
+        hold.guard = self
+        seat.pending = hold
+        return hold.exit
 
     def __enter__(self) -> T:
-        lock = self._lock
-        seat = lock._seats.seat
-        block = self._new_block()
-        block._guard = self
-        block._statement = seat.statement
-        seat.statement = None
+        lock = self.lock
+        seat = lock.seats.seat
+        hold, seat.pending = seat.pending, None
+        if hold is None or hold.guard is not self or getrefcount(hold.exit) == UNREFERENCED:
+            hold, self.by_hand = Hold(seat, guard=self), True
+        hold.write = self.write
+        begin = self.begin
         try:
-            seat.blocks.append(block)
-            return block._open(lock, seat, self._timeout)  # type: ignore[no-any-return]
+            if self.write:
+                lock.acquire_write(hold, self.timeout)
+            else:
+                if begin is not None and self.timeout != 0:
+                    lock.courtesy.offer(seat)
+                lock.acquire_read(hold, self.timeout, self.overtake)
+            if begin is None:
+                return None  # type: ignore[return-value]
+            return begin(hold) if self.wrap is None else self.wrap(begin(hold))  # type: ignore[return-value]
         except BaseException:
-            self._abandon(block._statement, block)
+            hold.retired, hold.failure = True, BaseException  # needs no stack, unlike the call
+            hold.guard = hold.exit = None
+            lock.end(hold)
             raise
-
-    def _new_exit(self) -> Callable[..., None]:
-        seat = self._lock._seats.seat
-        leave = functools.partial(_leave, self, seat)
-        seat.statement = weakref.ref(leave, self._abandon)
-        return leave
-
-    def _abandon(self, statement: object, block: Block | None = None) -> None:
-        seat = self._lock._seats.seat
-        if block is None:
-            block = next((b for b in seat.blocks if b._statement is statement), None)
-        if block is not None and block._guard is self:
-            block._close(self._lock, seat, True)
-            _forget(seat, block)
-            block._statement = None
 
     if TYPE_CHECKING:
 
         def __exit__(self, *exc_info: object) -> None: ...
 
     else:
-        __exit__ = _ComputedExit(_new_exit)
+        __exit__ = ExitLookup(look_up_exit)
+
+    def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
+        """Hold the lock for each call of `function`."""
+        if not callable(function):
+            raise TypeError(f"only a function can be decorated, not {function!r}")
+        candidates = (inspect.unwrap(function), function, type(function).__call__)
+        if any(test(each) for test in _RUNS_LATER for each in candidates):
+            raise TypeError(
+                f"{function!r} is a coroutine or generator function: its body would run after "
+                "the lock is released"
+            )
+
+        @functools.wraps(function)
+        def locked(*args: P.args, **kwargs: P.kwargs) -> R:
+            with self:
+                return function(*args, **kwargs)
+
+        return locked
 
 
-def _leave(guard: Guard[Any], seat: Seat, kind: object, _error: object, _trace: object) -> None:
-    blocks = seat.blocks
-    block = blocks[-1] if blocks else None
-    if block is None or block._guard is not guard:  # generators can leave out of order
-        block = _latest(seat, guard)
-    if block is None or seat.ident != threading.get_ident():
-        raise RuntimeError("cannot release a lock that this thread does not hold")
-    block._close(guard._lock, seat, kind is not None)
-    if blocks[-1] is block:
-        del blocks[-1]
-    else:
-        _forget(seat, block)
-    block._statement = None
+_RUNS_LATER = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
-def _latest(seat: Seat, guard: Guard[Any]) -> Block | None:
-    return next((block for block in reversed(seat.blocks) if block._guard is guard), None)
+def leave(lock: RawLock, hold: Hold, kind: Failure | None, _error: object, _trace: object) -> None:
+    """The exit of the statement that `hold` was made for."""
+    if hold.held and not hold.write:
+        lock.release_read(hold)
+    elif hold.held:
+        _end(lock, hold, kind)
+    else:  # it was never entered, so `__enter__` and `__exit__` are being called by hand
+        guard, hold.guard = cast(Guard[object] | None, hold.guard), None
+        _end(lock, _entered_by_hand(lock, hold, guard), kind)
+    if hold.retired or hold is not hold.seat.spare:
+        hold.exit = None  # it refers to the hold, and the collector need not find that out
+    hold.guard = None
 
 
-def _forget(seat: Seat, block: Block) -> None:
-    # Not list.remove: blocks may be mappings, which compare by content.
-    seat.blocks[:] = [other for other in seat.blocks if other is not block]
+def _end(lock: RawLock, hold: Hold, kind: Failure | None) -> None:
+    if not hold.write or hold.seat is lock.seats.seat:
+        lock.end(hold, kind)
+        return
+    lock.end(hold, GeneratorExit)
+    if kind is not GeneratorExit:  # which undoes a block on any thread, and so is no surprise
+        raise RuntimeError(
+            f"a write block that began on the thread {hold.seat.name!r} ended on another: "
+            "it has been undone, and the lock released"
+        )
+
+
+def _entered_by_hand(lock: RawLock, lookup: Hold, guard: Guard[object] | None) -> Hold:
+    """The hold that a hand-called `__exit__` means, as ExitStack's is."""
+    if guard is not None:
+        writes = (hold for seat in lock.gate.copy().values() for hold in seat.writes.copy())
+        holds = [hold for hold in (writes if guard.write else lock.readers.copy()) if hold.held]
+        here = [hold for hold in holds if hold.seat is lookup.seat]
+        elsewhere = [hold for hold in holds if hold.guard is guard and hold.exit is None]
+        for found in (
+            [hold for hold in here if hold.guard is guard and hold.exit is None],
+            elsewhere if len(elsewhere) == 1 else [],
+            [hold for hold in here if _is_like(hold.guard, guard) and hold.exit is None],
+        ):
+            if found:
+                return found[-1]
+    raise RuntimeError("cannot release a lock that this thread does not hold")
+
+
+def _is_like(other: object, guard: Guard[object]) -> bool:
+    """`lock.read().__exit__(...)` may end what another `lock.read().__enter__()` began."""
+    return isinstance(other, Guard) and other.begin is guard.begin
+
+
+class Guarded(Generic[R, W]):
+    """`read()` and `write()`, for the lock and for what is built on it.
+
+    Each returns one guard again and again. But a hand-called exit has only its guard to go by,
+    so once that has been entered by hand, every call gets a guard of its own.
+    """
+
+    __slots__ = ("_reader", "_writer")
+    _reader: Guard[R]
+    _writer: Guard[W]
+
+    def read(self, timeout: float | None = None) -> Guard[R]:
+        """Share the lock for a `with` block. Reads nest, also inside a write."""
+        guard = self._reader
+        return guard.with_timeout(timeout) if timeout is not None or guard.by_hand else guard
+
+    def write(self, timeout: float | None = None) -> Guard[W]:
+        """Hold the lock alone for a `with` block. Writes nest, but not inside a read."""
+        guard = self._writer
+        return guard.with_timeout(timeout) if timeout is not None or guard.by_hand else guard

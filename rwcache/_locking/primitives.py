@@ -1,63 +1,74 @@
-"""What differs once eventlet has turned threads into green ones."""
+"""Every clock and mutex of the lock and the cache, so that one place says what they run on."""
 
-import contextlib
+import _thread
+import sys
 import threading
 import time
 import types
-from typing import Any
+from typing import Protocol
+
+now = time.monotonic
+
+
+class Latch(Protocol):
+    def acquire(self, blocking: bool = ..., timeout: float = ...) -> bool: ...
+    def release(self) -> None: ...
 
 
 def is_patched() -> bool:
+    """Whether eventlet has turned threads into green ones."""
     return not isinstance(threading.get_ident, types.BuiltinFunctionType)
 
 
-def new_rlock() -> Any:
-    return _GreenRLock() if is_patched() else threading.RLock()
+def has_gil() -> bool:
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
-class _GreenRLock:
-    """An RLock whose state changes in one step.
+def new_latch() -> Latch:
+    return threading.Lock()  # looked up now, because eventlet replaces it
 
-    eventlet's takes several, and a signal handler that locks between them waits for itself.
+
+def new_mutex() -> _thread.RLock:
+    """For short sections that never wait. It is C code, so no exception can cut its release short.
+
+    Green threads all count as one owner, which is enough: they switch only where they wait.
     """
+    return _thread.RLock()
+
+
+class Bell:
+    """Wakes one thread. A ring is remembered until that thread waits, so none is lost."""
+
+    __slots__ = ("_latch",)
 
     def __init__(self) -> None:
-        self._holds: list[int] = []  # the owner, once for each level
-        self._tickets: list[Any] = []
+        self._latch = new_latch()
+        self._latch.acquire()
 
-    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
-        me = threading.get_ident()
-        deadline = None if timeout < 0 else time.monotonic() + timeout
-        while self._holds and self._holds[0] != me:
-            left = -1 if deadline is None else max(deadline - time.monotonic(), 0)
-            if not blocking or left == 0:
-                return False
-            ticket = threading.Lock()
-            ticket.acquire()
-            try:
-                self._tickets.append(ticket)
-                ticket.acquire(True, left)
-            finally:
-                self._tickets.remove(ticket)
-        self._holds.append(me)
-        return True
+    def ring(self) -> None:
+        try:  # noqa: SIM105 - suppress() costs three calls in every hand-over
+            self._latch.release()
+        except RuntimeError:  # it has rung already
+            pass
 
-    def release(self, *exc_info: object) -> None:
-        if not self._is_owned():
-            raise RuntimeError("cannot release un-acquired lock")
-        del self._holds[-1]
-        for ticket in () if self._holds else self._tickets:
-            with contextlib.suppress(RuntimeError):  # already woken
-                ticket.release()
+    def wait(self, seconds: float) -> bool:
+        """Return whether it rang in time."""
+        return self._latch.acquire(True, timeout_for(seconds))
 
-    __enter__ = acquire
-    __exit__ = release
 
-    def _is_owned(self) -> bool:
-        return self._holds[:1] == [threading.get_ident()]
+def timeout_for(seconds: float) -> float:
+    """Any number of seconds, in the form that `Lock.acquire` takes."""
+    return -1 if seconds >= threading.TIMEOUT_MAX else max(seconds, 0)
 
-    def _at_fork_reinit(self) -> None:
-        self._holds.clear()
 
-    def __repr__(self) -> str:
-        return f"<{'locked' if self._holds else 'unlocked'} green RLock>"
+def check_timeout(timeout: float | None, name: str = "timeout") -> None:
+    if timeout is None:
+        return
+    if not isinstance(timeout, int | float):
+        raise TypeError(f"{name} must be a number of seconds or None, not {timeout!r}")
+    if not timeout >= 0:
+        raise ValueError(f"{name} must be zero or more seconds, not {timeout!r}")
+
+
+def deadline_for(timeout: float | None) -> float:
+    return float("inf") if timeout is None else now() + timeout

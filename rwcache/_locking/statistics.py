@@ -30,39 +30,52 @@ class LockStatistics:
     total_hold: float
     longest_hold: float
 
-    def _describe_users(self) -> str:
-        parts = [
-            f"{label} " + ", ".join(f"{user.thread!r} ({user.mode})" for user in users)
-            for label, users in (("held by", self.holders), ("wanted by", self.waiters))
-            if users
-        ]
-        return "; ".join(parts) or "free"
+
+def describe(now: LockStatistics) -> str:
+    parts = [
+        f"{label} " + ", ".join(f"{user.thread!r} ({user.mode})" for user in users)
+        for label, users in (("held by", now.holders), ("wanted by", now.waiters))
+        if users
+    ]
+    return "; ".join(parts) or "free"
 
 
 class Meter:
+    __slots__ = (
+        "_contended",
+        "_longest_read",
+        "_longest_wait",
+        "_mutex",
+        "_timeouts",
+        "_total_read",
+        "_total_wait",
+        "longest_write",
+        "total_write",
+    )
+
     def __init__(self) -> None:
         self.total_write = self.longest_write = 0.0  # changed only under the write lock
-        self.mutex = primitives.new_rlock()  # guards the rest
+        self._mutex = primitives.new_mutex()  # guards the rest
         self._contended = self._timeouts = 0
         self._total_wait = self._longest_wait = 0.0
         self._total_read = self._longest_read = 0.0
 
+    def reset_mutex(self) -> None:
+        self._mutex = primitives.new_mutex()
+
+    def count_write(self, seconds: float) -> None:
+        self.total_write += seconds
+        if seconds > self.longest_write:
+            self.longest_write = seconds
+
     def count_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
-        try:
-            self.mutex.acquire()
+        with self._mutex:
             self._contended += 1
             self._timeouts += timed_out
             self._total_wait += seconds
-            if seconds > self._longest_wait:
-                self._longest_wait = seconds
+            self._longest_wait = max(self._longest_wait, seconds)
             self._total_read += on_readers
-            if on_readers > self._longest_read:
-                self._longest_read = on_readers
-        finally:
-            try:  # noqa: SIM105 - the release must be the first call
-                self.mutex.release()
-            except RuntimeError:
-                pass
+            self._longest_read = max(self._longest_read, on_readers)
 
     def read(self, holders: list[LockUser], waiters: list[LockUser]) -> LockStatistics:
         return LockStatistics(

@@ -1,21 +1,17 @@
 """Runs threads one at a time, in an order that a seed decides.
 
-The lock's code and the libraries' run unchanged. Underneath them, `threading.Lock`, `RLock` and
-the clock are simulated, and a trace function can switch threads before any line.
+The lock's code and the libraries' run unchanged. Underneath them, the primitives and the clock
+are simulated, and a trace function can switch threads before any line.
 """
 
 import contextlib
+import math
 import random
 import sys
 import threading
-import types
 from unittest import mock
 
-from rwcache._locking import lock as _lock
-from rwcache._locking import primitives
-from rwcache._locking import queues as _backends
-from rwcache._locking import seat as _seat
-from rwcache._locking import waiting as _waiting
+from rwcache._locking import primitives, waiting
 from tests.support import PATIENCE, Interrupt
 
 TRACED = ("rwcache._", "readerwriterlock.", "fasteners.")
@@ -41,34 +37,34 @@ class Actor:
 
 
 class Scheduler:
-    def __init__(self, seed):
+    def __init__(self, seed, interrupts=True):
         self.chance = random.Random(seed)
         self.now = 0.0
         self.history = []
         self.failure = None
         self._switch_rate = self.chance.choice((0.01, 0.04, 0.15))
         # A schedule interrupts waits, or one call anywhere, or nothing.
-        kind = self.chance.randrange(3)
+        kind = self.chance.randrange(3) if interrupts else 2
         self._interrupts_waits = kind == 0
-        self._calls_until_interrupt = self.chance.randrange(1, 300) if kind == 1 else 0
+        self.calls_until_interrupt = self.chance.randrange(1, 400) if kind == 1 else 0
         self._actors = []
         self._current = None
         self._steps = 0
 
     @contextlib.contextmanager
     def installed(self):
-        threads = types.SimpleNamespace(**vars(threading))
-        threads.Lock = lambda: Lock(self, reentrant=False)
-        threads.RLock = lambda: Lock(self, reentrant=True)
-        clock = types.SimpleNamespace(monotonic=lambda: self.now, sleep=lambda _: self.switch())
-        with contextlib.ExitStack() as stack:
-            for module in (_backends, primitives, _lock, _seat, _waiting):
-                stack.enter_context(mock.patch.object(module, "threading", threads))
-            for module in (_lock, _waiting):
-                stack.enter_context(mock.patch.object(module, "time", clock))
-            # Sets of seats must not be ordered by address, or a seed would not replay.
-            order = lambda seat: ord(seat.name[0])  # noqa: E731
-            stack.enter_context(mock.patch.object(_seat.Seat, "__hash__", order))
+        simulated = {
+            "new_latch": lambda: Lock(self, reentrant=False),
+            "new_mutex": lambda: Lock(self, reentrant=True),
+            "now": lambda: self.now,
+            "has_gil": lambda: False,  # threads switch here anyway, so none need offer to
+        }
+        # Unless an exit can be cut short, looking again after a while would hide a lost wake-up.
+        sweeps = waiting.SWEEP_INTERVAL if self.calls_until_interrupt else math.inf
+        with (
+            mock.patch.multiple(primitives, **simulated),
+            mock.patch.object(waiting, "SWEEP_INTERVAL", sweeps),
+        ):
             yield
 
     def run(self, programs):
@@ -118,8 +114,8 @@ class Scheduler:
 
     def maybe_interrupt(self):
         """At the places where CPython runs signal handlers: a call, and a C call's return."""
-        self._calls_until_interrupt -= 1
-        if self._calls_until_interrupt == 0 and self._current:
+        self.calls_until_interrupt -= 1
+        if self.calls_until_interrupt == 0 and self._current:
             raise Interrupt
 
     def switch(self):
@@ -145,6 +141,16 @@ class Scheduler:
         self._current = self.chance.choice(ready or waiting)
         self.history.append(self._current.number)
         self._current.baton.release()
+
+    def is_blocked(self, number):
+        actor = self._actors[number]
+        return bool(actor.blocked_on and actor.blocked_on.depth)
+
+    def switch_until(self, condition):
+        while not condition():
+            if self.failure:
+                raise Abort
+            self.switch()
 
     def block(self, lock, timeout):
         actor = self._current
@@ -177,6 +183,12 @@ class Lock:
         self._scheduler.maybe_interrupt()
         return free
 
+    def __enter__(self):
+        if self.depth and not self._is_owned():
+            self._scheduler.block(self, -1)
+        self._owner = threading.get_ident()
+        self.depth += 1
+
     def release(self):
         self.__exit__()
         self._scheduler.maybe_interrupt()
@@ -188,9 +200,3 @@ class Lock:
 
     def _is_owned(self):
         return self._reentrant and self.depth > 0 and self._owner == threading.get_ident()
-
-    def _at_fork_reinit(self):
-        """A finished schedule's lock may still be about, as garbage, when another test forks."""
-
-    def __repr__(self):
-        return "<locked>" if self.depth else "<unlocked>"

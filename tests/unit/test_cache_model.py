@@ -128,9 +128,7 @@ class Machine(RuleBasedStateMachine):
                 for key in range(1, 5)
             }
             assert {key: sorted(self.cache.lookup(name, key)) for key in expected} == expected
-            assert set(self.cache._store.indexes._buckets[name]) == {
-                k for k in expected if expected[k]
-            }
+            assert set(self.cache.index_keys(name)) == {k for k in expected if expected[k]}
 
     @invariant()
     def generation_counts_commits(self):

@@ -13,6 +13,7 @@ import time
 import pytest
 
 from rwcache import LockTimeout, LockUpgradeError, RWCache, RWLock
+from rwcache._locking.lock import raw_lock
 from tests.support import (
     GREEN,
     Interrupt,
@@ -188,7 +189,7 @@ def test_7_an_interrupted_waiter_leaves_no_trace(lock, threads, held, wanted, ah
     if ahead:
         threads.start(enter, lock.write(), name="ahead")
         until_queued(lock, "ahead")
-    queue = lock._queue
+    queue = raw_lock(lock).waiters.queue
     interrupt_wait(lock, threads, getattr(lock, wanted)(), ahead + 1)
     assert len(lock.statistics().waiters) == ahead
     assert not queue.closed  # so the others have kept their places
@@ -232,8 +233,7 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
         import eventlet
 
         module = frame.f_globals["__name__"]
-        ours = module.startswith("rwcache") and module != "rwcache._locking.primitives"
-        return ours and eventlet.getcurrent() is this_thread
+        return module.startswith("rwcache") and eventlet.getcurrent() is this_thread
 
     this_thread = sys.modules["eventlet"].getcurrent() if GREEN else None
     interval = sys.getswitchinterval()
@@ -249,7 +249,7 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
                     keep_using()
                 except Interrupt:
                     pass
-                assert not lock._is_held_by_caller()
+                assert not (lock.is_reading() or lock.is_writing())
                 with cache.read(timeout=20) as view:
                     assert (view.lookup("parity", 0), view.lookup("parity", 1)) == ([2], [1])
         threads.finish()

@@ -54,7 +54,7 @@ def play(backend, seed):
         scheduler.run([[step(lock, actor) for _ in range(3)] for actor in actors])
         now = lock.statistics()
         assert (now.holders, now.waiters) == ((), ())
-        scheduler._calls_until_interrupt = 0
+        scheduler.calls_until_interrupt = 0
         assert enter(lock.write(timeout=0))
     return scheduler.history, outcomes
 

@@ -6,10 +6,12 @@ import gc
 import logging
 import math
 import threading
+import weakref
 
 import pytest
 
 from rwcache import LockTimeout, LockUser, RWLock
+from rwcache._locking.lock import raw_lock
 from tests.support import GREEN, assert_free, enter, python, until, until_queued, until_waiting
 
 
@@ -123,12 +125,18 @@ def test_a_long_wait_logs_the_holders_once(backend, threads, caplog):
     assert "held by 'sluggard' (read)" in message
 
 
+def read_and_note_the_seat(lock, seats):
+    enter(lock.read())
+    seats.add(raw_lock(lock).seats.seat)
+
+
 def test_finished_threads_are_forgotten(lock):
+    seats = weakref.WeakSet()
     for _ in range(50):
-        thread = threading.Thread(target=enter, args=(lock.read(),))
+        thread = threading.Thread(target=read_and_note_the_seat, args=(lock, seats))
         thread.start()
         thread.join()
-    until(lambda: gc.collect() >= 0 and len(lock._table) <= 1)
+    until(lambda: gc.collect() >= 0 and len(seats) <= 1)
 
 
 @pytest.mark.parametrize("timeout", [-1, math.nan, "1"])
@@ -163,7 +171,7 @@ def test_importing_loads_no_heavy_package():
 def test_finished_green_threads_are_forgotten(lock):
     import eventlet
 
+    seats = weakref.WeakSet()
     for _ in range(50):
-        eventlet.spawn(enter, lock.read()).wait()
-    gc.collect()
-    assert len(lock._table) <= 1
+        eventlet.spawn(read_and_note_the_seat, lock, seats).wait()
+    until(lambda: gc.collect() >= 0 and len(seats) <= 1)

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType
-from rwcache._agents import subscription
+from rwcache._cache import subscription as delivery
 from tests.support import PATIENCE, Interrupt, enter, until
 
 A = Agent("a", AgentType.CONTROLLER, "h", "a")
@@ -81,7 +81,7 @@ def test_a_failing_subscriber_is_logged_and_goes_on(registry, events, caplog):
 
 
 def test_a_slow_subscriber_has_a_bounded_backlog_and_is_told(registry, monkeypatch, caplog):
-    monkeypatch.setattr(subscription, "BACKLOG_LIMIT", 10)
+    monkeypatch.setattr(delivery, "BACKLOG_LIMIT", 10)
     go, seen = threading.Event(), []
     with registry.subscribe(lambda event: go.wait(PATIENCE) and seen.append(event)) as slow:
         for number in range(500):
@@ -107,15 +107,14 @@ def test_a_subscriber_may_close_itself(registry):
 
 
 def test_an_interrupt_while_publishing_neither_loses_nor_invents_events(registry, events):
-    publish, struck = registry._cache._store.on_commit, []
+    struck = []
 
-    def strike(log):
-        publish(log)
+    def strike(generation, changes):
         if not struck:
             struck.append(True)
             raise Interrupt
 
-    registry._cache._store.on_commit = strike
+    registry._cache._store.listeners[strike] = strike
     with pytest.raises(Interrupt):
         put(registry)
     assert "a" in registry

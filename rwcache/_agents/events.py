@@ -1,0 +1,103 @@
+"""What a registry adds to a cache's events: agents going down and coming up."""
+
+import dataclasses
+import heapq
+import math
+import operator
+import time
+from collections.abc import Iterator
+
+from rwcache._agents.agent import Agent
+from rwcache._cache.subscription import EventKind
+from rwcache._cache.table import MISSING, Changes
+
+_CLOCK_CHECK = 1.0  # expiry follows the wall clock, which can step while we sleep
+
+_content = operator.attrgetter(
+    *(f.name for f in dataclasses.fields(Agent) if f.name != "expires_at")
+)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class AgentEvent:
+    """`agent` is the record after the event, or the last one of a removed agent.
+
+    `previous` is the record that a write replaced. `merged` says that the subscriber fell so far
+    behind that this event sums up several writes.
+    """
+
+    kind: EventKind
+    agent: Agent
+    previous: Agent | None = None
+    merged: bool = False
+
+
+class AgentNarrator:
+    """Liveness is judged as of each commit, so a late delivery tells the same story."""
+
+    def __init__(self) -> None:
+        self._down: set[str] = set()  # as far as the subscriber has been told
+        self._timed: dict[str, Agent] = {}  # those whose liveness depends on the clock
+        self._expiries: list[tuple[float, str]] = []  # a heap, with entries that are out of date
+        self._moment = -math.inf
+
+    def start(self, items: dict[str, Agent], moment: float) -> None:
+        self._moment = moment
+        for key, agent in items.items():
+            self._note(key, agent)
+
+    def patience(self) -> float:
+        if not self._timed:
+            return math.inf
+        due = self._expiries[0][0] if self._expiries else math.inf
+        return min(due - time.time(), _CLOCK_CHECK)
+
+    def events(
+        self, changes: Changes[str, Agent], moment: float, merged: bool
+    ) -> Iterator[AgentEvent]:
+        # A merged change may have renewed an agent in time, so there its record is the verdict.
+        yield from self._pass_time(moment, changes if merged else {})
+        for key, (old, new) in changes.items():
+            was_down = key in self._down
+            self._down.discard(key)
+            self._timed.pop(key, None)
+            if new is MISSING:
+                if old is not MISSING:
+                    yield AgentEvent(EventKind.REMOVED, old, old, merged)
+                continue
+            self._note(key, new)
+            if old is MISSING:
+                yield AgentEvent(EventKind.ADDED, new, None, merged)
+                continue
+            if _content(old) != _content(new):
+                yield AgentEvent(EventKind.CHANGED, new, old, merged)
+            if was_down != (key in self._down):
+                kind = EventKind.CAME_UP if was_down else EventKind.WENT_DOWN
+                yield AgentEvent(kind, new, old, merged)
+        if len(self._expiries) > 2 * len(self._timed) + 100:
+            alive = self._timed.keys() - self._down
+            self._expiries = sorted((self._timed[key].expires_at, key) for key in alive)
+
+    def _pass_time(self, moment: float, spared: Changes[str, Agent]) -> Iterator[AgentEvent]:
+        stepped_back, self._moment = moment < self._moment, moment
+        for key, agent in self._timed.items() if stepped_back else ():
+            if key in self._down and moment < agent.expires_at and key not in spared:
+                self._down.remove(key)
+                heapq.heappush(self._expiries, (agent.expires_at, key))
+                yield AgentEvent(EventKind.CAME_UP, agent)
+        while self._expiries and self._expiries[0][0] <= moment:
+            _, key = heapq.heappop(self._expiries)
+            if key in self._down or key in spared or key not in self._timed:
+                continue
+            if self._timed[key].expires_at <= moment:
+                self._down.add(key)
+                yield AgentEvent(EventKind.WENT_DOWN, self._timed[key])
+
+    def _note(self, key: str, agent: Agent) -> None:
+        alive = self._moment < agent.expires_at
+        if not alive:
+            self._down.add(key)
+        if math.isfinite(agent.expires_at):
+            self._timed[key] = agent
+            if alive:
+                heapq.heappush(self._expiries, (agent.expires_at, key))

@@ -1,0 +1,162 @@
+"""One write block on one store: its changes, and how it ends."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Generic, TypeVar, TypeVarTuple, cast
+
+from rwcache._cache.store import Block, Store
+from rwcache._cache.table import MISSING, Contents, Missing, Table
+from rwcache._locking.holds import Failure, Hold
+
+K = TypeVar("K")
+V = TypeVar("V")
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+EXPIRED = "a view or transaction cannot be used after its with block"
+_OUT_OF_ORDER = (
+    "write() blocks on this cache did not end in the order in which they began, so all of them "
+    "are undone: is a generator suspended inside one?"
+)
+
+
+class Transaction(Block, Generic[K, V]):
+    """Each change is made under the seat's mutex, because another thread may end the block."""
+
+    __slots__ = ("_cleared", "_deleted", "_hold", "_store")
+
+    def __init__(self, store: Store[K, V], hold: Hold) -> None:
+        self._store, self._hold = store, hold
+        # What must cancel loads at the commit. The log leaves out deletes of absent keys.
+        self._deleted: list[K] = []
+        self._cleared = False
+        with hold.seat.mutex:
+            store.table.refuse_if_changing()
+            if store.open and store.open[-1].spoiled:
+                raise RuntimeError(_OUT_OF_ORDER)
+            Block.__init__(self, len(store.table.log))
+            hold.on_end = self._end
+            store.open.append(self)
+
+    def table(self) -> Table[K, V]:
+        """Return the table, if the caller may use this transaction."""
+        store, hold = self._store, self._hold
+        if hold.on_end is None or hold.failure is not None:
+            raise RuntimeError(EXPIRED)
+        if hold.seat is not store.lock.seats.seat:
+            raise RuntimeError("a transaction can be used only by the thread that began it")
+        if len(hold.seat.writes) > 1:
+            store.lock.sweep()  # an abandoned block inside this one must be undone first
+        if self.spoiled:
+            raise RuntimeError(_OUT_OF_ORDER)
+        return store.table
+
+    def put(self, key: K, value: V) -> None:
+        indexes = self.table().indexes
+        self._change(Table.edit, key, value, indexes.filing(value) if indexes.by_name else None)
+
+    def pop(self, key: K, newest: bool = False) -> V | Missing:
+        hash(key)  # or the commit would fail on it
+        self._deleted.append(key)
+        return self._change(Table.edit, key, MISSING, None, newest)
+
+    def pop_newest(self) -> tuple[K, V]:
+        key = next(reversed(self.table().items), MISSING)
+        if key is MISSING:
+            raise KeyError("popitem(): the cache is empty")
+        return key, cast("V", self.pop(key, newest=True))
+
+    def setdefault(self, key: K, default: V) -> V:
+        value = self.table().items.get(key, MISSING)
+        if value is MISSING:
+            self.put(key, default)
+            return default
+        return value
+
+    def put_all(self, items: dict[K, V]) -> None:
+        indexes = self.table().indexes
+        filings = [indexes.filing(value) if indexes.by_name else None for value in items.values()]
+
+        def edit_all(table: Table[K, V]) -> None:
+            for (key, value), filing in zip(items.items(), filings, strict=True):
+                table.edit(key, value, filing)
+
+        self._change(edit_all)
+
+    def replace(self, contents: Contents[K, V]) -> None:
+        self._cleared = True
+        self._change(Table.replace, contents)
+
+    def _change(self, change: Callable[[Table[K, V], *Ts], T], *args: *Ts) -> T:
+        """Make the whole of a change, or none of it."""
+        with self._hold.seat.mutex:
+            table = self.table()
+            table.refuse_if_changing()
+            if (blocks := self._store.open)[-1] is not self:
+                for inner in blocks[blocks.index(self) + 1 :]:
+                    inner.shared = True
+            mark = len(table.log)
+            try:
+                table.changing = True
+                return change(table, *args)
+            except BaseException:
+                self.spoiled = True  # so that it cannot commit if the undo is cut short too
+                self._undo(mark)
+                self.spoiled = False
+                raise
+            finally:
+                table.changing = False
+
+    def _undo(self, mark: int) -> None:
+        table = self._store.table
+        self._hold.seat.garbage.append(table.log[mark:])  # the new values may have finalisers
+        table.undo(mark)
+
+    def _end(self, failure: Failure | None) -> None:
+        """If this raises, the lock calls it again with a failure."""
+        store, table = self._store, self._store.table
+        if self not in store.open:
+            return
+        table.refuse_if_changing()
+        # A block that is cut off was suspended, so what it shares was done by the one around it.
+        cut_off = failure is GeneratorExit and self.shared and len(store.open) > 1
+        try:
+            table.changing = True
+            if store.open[-1] is not self or cut_off:
+                for block in store.open:
+                    block.spoiled, block.mark = True, 0
+            if failure is not None:
+                self._undo(self.mark)
+            elif self.spoiled:
+                raise RuntimeError(_OUT_OF_ORDER)
+            elif len(store.open) > 1:
+                self._pass_to(cast("Transaction[K, V]", store.open[-2]))
+            else:
+                table.check_unique()
+                store.loads.cancel(None if self._cleared else self._deleted)
+                store.commit()
+            store.announce(self._hold.seat.garbage)
+            store.open.remove(self)
+        finally:
+            table.changing = False
+
+    def _pass_to(self, outer: Transaction[K, V]) -> None:
+        outer.shared = True
+        outer._deleted += self._deleted
+        outer._cleared |= self._cleared
+
+
+def atomically(store: Store[K, V], step: Callable[[Transaction[K, V], *Ts], T], *args: *Ts) -> T:
+    """Be a whole write block around `step`."""
+    lock = store.lock
+    hold = Hold(lock.seats.seat, True)
+    try:
+        lock.acquire_write(hold, None)
+        result = step(Transaction(store, hold), *args)
+        lock.end(hold)
+    except BaseException:
+        hold.failure = BaseException  # needs no stack, unlike the call
+        lock.end(hold)
+        raise
+    return result

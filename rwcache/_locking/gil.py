@@ -1,0 +1,39 @@
+"""When a reader offers the GIL to other threads. This is the whole of that policy.
+
+A writer must win the GIL before it can even ask for the lock. CPython takes the GIL from a busy
+thread only every 5 ms, and gives it to any of those that wait, so beside a few busy readers that
+can take 100 ms. A busy reader therefore offers it after each turn of its own, between two reads.
+It holds nothing then, so the writer finds the lock free and has no table to copy.
+"""
+
+import math
+import time
+import weakref
+
+from rwcache._locking import primitives
+from rwcache._locking.holds import Seat
+
+TURN = 0.001
+_BUSY = 0.5  # a thread that had the CPU for less of its turn has let go of the GIL anyway
+
+
+class Courtesy:
+    __slots__ = ("_first", "turn")
+
+    def __init__(self) -> None:
+        self.turn = math.inf  # until there is a second thread to be polite to
+        self._first: weakref.ref[Seat] | None = None
+
+    def welcome(self, seat: Seat) -> None:
+        if self._first is None or self._first() is None:
+            self._first = weakref.ref(seat)
+        elif primitives.has_gil() and not primitives.is_patched():
+            self.turn = TURN
+
+    def offer(self, seat: Seat) -> None:
+        elapsed = primitives.now() - seat.looked_at
+        if elapsed < self.turn:
+            return
+        if time.thread_time() - seat.cpu_time > _BUSY * elapsed:
+            time.sleep(0)
+        seat.looked_at, seat.cpu_time = primitives.now(), time.thread_time()

@@ -1,0 +1,273 @@
+"""Exclusion: who may read, who may write, and who has to wait.
+
+A reader puts its hold in `readers` and then looks at `stamp`. A writer sets `stamp` to None and
+then looks at `readers`. Each announces itself before it looks for the other, so at least one of
+them sees the other and waits. I1 to I6 are the invariants of docs/architecture.md.
+"""
+
+import threading
+
+from rwcache._locking import fork, primitives
+from rwcache._locking.gil import Courtesy
+from rwcache._locking.holds import ANY_TASK, Failure, Hold, Seat, current_task, new_seats
+from rwcache._locking.statistics import LockStatistics, LockUser, Meter
+from rwcache._locking.waiting import Wait, Waiters
+from rwcache.errors import LockUpgradeError
+
+_REENTERED = (
+    "a signal handler or finaliser used the lock while its thread was acquiring or releasing it"
+)
+
+
+class RawLock:
+    """Whether an `acquire_*` returns or raises, its caller owes an `end` of that hold."""
+
+    __slots__ = (
+        "__weakref__",
+        "courtesy",
+        "gate",
+        "get_ident",
+        "meter",
+        "readers",
+        "seats",
+        "stamp",
+        "waiters",
+        "written_from",
+    )
+
+    def __init__(self, backend: str, warn_after: float | None) -> None:
+        # Dicts, because each of their operations is atomic, with or without the GIL.
+        self.readers: dict[Hold, None] = {}
+        self.gate: dict[None, Seat] = {}  # the one thread that writes, or is next to (I1)
+        self.stamp: object = object()  # None during a write, and a new object after it (I3)
+        self.written_from = 0.0
+        self.meter = Meter()
+        self.waiters = Waiters(backend, warn_after, self.meter)
+        self.courtesy = Courtesy()
+        self.seats = new_seats(self.courtesy.welcome)
+        self.get_ident = threading.get_ident  # eventlet replaces it when it patches
+        fork.register(self._after_fork)
+
+    # Reading
+
+    def acquire_read(self, hold: Hold, timeout: float | None, overtake: bool = False) -> None:
+        """With `overtake`, wait only for a write that is under way, and behind nobody."""
+        if not self.gate and not self.waiters.writers:
+            self.readers[hold] = None
+            if self.stamp is not None:
+                hold.held = True
+                return
+        self._acquire_busy_read(hold, timeout, overtake)
+
+    def _acquire_busy_read(self, hold: Hold, timeout: float | None, overtake: bool) -> None:
+        self.sweep()
+        if hold.seat.writes and self._nest(hold, self.readers):
+            return
+        # A writer may be waiting for this thread's reads, so they must not wait for it (I5).
+        mine = self.reads_of(hold.seat)
+        if mine or overtake or self.waiters.prefers == "readers":
+            self.readers[hold] = None
+            if self.stamp is not None or any(other.held for other in mine):
+                hold.held = True
+                return
+        wait = self._new_wait(hold, timeout)
+        wait.run(lambda: self._wait_to_read(hold, wait))
+
+    def _wait_to_read(self, hold: Hold, wait: Wait) -> bool:
+        def announce() -> bool:
+            if not wait.until(lambda: not self.gate.copy()):
+                return False
+            if self.waiters.writers and self.waiters.prefers == "writers":
+                return False  # they came while we waited: let the queue decide again
+            self.readers[hold] = None
+            return True
+
+        announced = hold in self.readers or wait.in_turn(announce)
+        hold.held = announced and wait.until(lambda: self.stamp is not None)
+        return hold.held
+
+    def release_read(self, hold: Hold) -> None:
+        hold.held = False
+        hold.value = None
+        self.readers.pop(hold, None)
+        if self.waiters.bells and not self.readers:
+            self.waiters.wake()
+
+    # Writing
+
+    def acquire_write(self, hold: Hold, timeout: float | None) -> None:
+        if threading.get_ident is not self.get_ident:
+            raise RuntimeError("this lock was made before threading was patched: patch first")
+        seat = hold.seat
+        hold.task = current_task()
+        if not seat.writes and self.try_write(hold):
+            return
+        self.sweep()
+        if seat.writes and self._nest(hold, seat.writes):
+            return
+        if self.reads_of(seat):
+            raise upgrade_error()
+        wait = self._new_wait(hold, timeout)
+        wait.run(lambda: wait.in_turn(lambda: self._write_in_turn(hold, wait)))
+
+    def try_write(self, hold: Hold) -> bool:
+        """Take the lock if nobody has it or waits for it. The thread must have no write yet."""
+        waiters, seat = self.waiters, hold.seat
+        if waiters.writers or waiters.readers:
+            return False
+        seat.writes[hold] = None  # before the gate, so that a taken gate always leads to a hold
+        if self.gate.setdefault(None, seat) is seat and self._shut_out_readers(hold):
+            return True
+        self.release_write(hold)
+        return False
+
+    def _write_in_turn(self, hold: Hold, wait: Wait) -> bool:
+        seat = hold.seat
+        seat.writes[hold] = None
+        if not wait.until(lambda: self.gate.setdefault(None, seat) is seat):
+            return False
+        start = primitives.now()
+        admitted = wait.until(lambda: not self.readers.copy() and self._shut_out_readers(hold))
+        wait.on_readers += primitives.now() - start
+        return admitted
+
+    def _shut_out_readers(self, hold: Hold) -> bool:
+        if self.readers:
+            return False
+        self.stamp = None
+        if self.readers.copy():  # copy() takes the dict's mutex, which orders it after their entry
+            self.stamp = object()
+            self.waiters.wake()  # a reader may have seen the None
+            return False
+        self.written_from = primitives.now()
+        hold.held = True
+        return True
+
+    def release_write(self, hold: Hold) -> list[object] | None:
+        """Safe to repeat. Return the garbage, for the caller to drop when it holds no mutex."""
+        seat = hold.seat
+        writes, was_held, hold.held = seat.writes, hold.held, False
+        if hold not in writes:
+            return None
+        if len(writes) > 1:
+            del writes[hold]
+            if writes:
+                return None
+            writes[hold] = None  # a finaliser has just ended the others, so this is the last
+        if self.gate.get(None) is seat:
+            if was_held:
+                self.meter.count_write(primitives.now() - self.written_from)
+            if self.stamp is None:
+                self.stamp = object()
+            del self.gate[None]
+        del writes[hold]
+        garbage = None
+        if seat.garbage:
+            garbage, seat.garbage = seat.garbage, []
+        if self.waiters.bells:
+            self.waiters.wake()
+        return garbage
+
+    def _nest(self, hold: Hold, holds: dict[Hold, None]) -> bool:
+        """Add a hold inside the thread's write. False if another thread has just ended that."""
+        seat = hold.seat
+        with seat.mutex:
+            if not seat.writes:
+                return False
+            outer = next((other for other in seat.writes.copy() if other.held), None)
+            if outer is None:
+                raise RuntimeError(_REENTERED)
+            if outer.task is not ANY_TASK and outer.task is not current_task():
+                raise RuntimeError(
+                    "another asyncio task or greenlet on this thread holds the write lock: "
+                    "do not await or switch inside write()"
+                )
+            if not outer.held:  # a finaliser has just ended it
+                raise RuntimeError(_REENTERED)
+            holds[hold] = None
+            hold.held = True
+            return True
+
+    # Ending
+
+    def end(self, hold: Hold, failure: Failure | None = None) -> None:
+        """End a hold in any state, from any thread. If this raises, the hold has failed (I6)."""
+        if failure is not None and hold.failure is None:
+            hold.retired, hold.failure = True, failure
+        try:
+            if hold.write:
+                self._end_write(hold)
+            else:
+                self.release_read(hold)
+        except BaseException:
+            if hold.failure is None:
+                hold.retired, hold.failure = True, BaseException
+                self.end(hold)
+            raise
+
+    def _end_write(self, hold: Hold) -> None:
+        seat = hold.seat
+        with seat.mutex:
+            if hold.on_end is not None:
+                if hold.failure is None and len(seat.writes) > 1:
+                    self.sweep()  # a block inside this one must not look as if it were still open
+                hold.on_end(hold.failure)
+                hold.on_end = None
+            garbage = self.release_write(hold)
+            hold.task = ANY_TASK
+        del garbage
+
+    def sweep(self) -> None:
+        """End the abandoned holds. Every thread does so before it waits, and while it waits."""
+        for writer in (*self.gate.copy().values(), self.seats.seat):
+            for hold in reversed(writer.writes.copy()):
+                if hold.is_abandoned(writer.writes):
+                    self.end(hold)
+        for hold in self.readers.copy():
+            if hold.is_abandoned(self.readers):
+                self.end(hold)
+
+    # Looking on
+
+    def reads_of(self, seat: Seat) -> list[Hold]:
+        return [hold for hold in self.readers.copy() if hold.seat is seat]
+
+    def is_reading(self) -> bool:
+        seat = self.seats.seat
+        return any(hold.seat is seat for hold in _live(self.readers))
+
+    def is_writing(self) -> bool:
+        return bool(_live(self.seats.seat.writes))
+
+    def statistics(self) -> LockStatistics:
+        writers = [seat for seat in self.gate.copy().values() if _live(seat.writes)]
+        readers = {hold.seat for hold in _live(self.readers)}
+        holders = [LockUser(seat.name, "write") for seat in writers]
+        holders = holders or sorted(LockUser(seat.name, "read") for seat in readers)
+        return self.meter.read(holders, self.waiters.users())
+
+    def _new_wait(self, hold: Hold, timeout: float | None) -> Wait:
+        if self.waiters.includes(hold.seat):
+            raise RuntimeError(_REENTERED)
+        return Wait(self.waiters, hold, timeout, self.sweep, self.statistics)
+
+    def _after_fork(self) -> None:
+        """Only the forking thread lives on, so the holds of all others are abandoned."""
+        survivor = self.seats.seat
+        survivor.mutex = primitives.new_mutex()
+        writes = (hold for seat in self.gate.values() for hold in seat.writes)
+        for hold in (*self.readers, *writes):
+            if hold.seat is not survivor:
+                hold.seat.mutex = primitives.new_mutex()
+                hold.retired, hold.failure = True, BaseException
+        self.meter.reset_mutex()
+        self.waiters.forget_all()
+
+
+def _live(holds: dict[Hold, None]) -> list[Hold]:
+    return [hold for hold in holds.copy() if hold.held and not hold.is_abandoned(holds)]
+
+
+def upgrade_error() -> LockUpgradeError:
+    hint = ", or another task or greenlet is suspended inside read()" if current_task() else ""
+    return LockUpgradeError(f"cannot write while this thread is reading: leave read() first{hint}")
