@@ -41,8 +41,11 @@ class _HashRing:
 
 
 @contextlib.contextmanager
-def worker(sb: str, nb: str) -> Iterator[Driver]:
-    """Start up in the order of an API worker: the cache first, and then the connections."""
+def worker(sb: str, nb: str, *, api: bool = True) -> Iterator[Driver]:
+    """Start up in Neutron's order: the cache first, and then the connections.
+
+    Without `api`, the Southbound IDL is that of the RPC and maintenance workers.
+    """
     cfg.CONF([], default_config_files=[], default_config_dirs=[])
     ovn_conf.register_opts()
     agents_db.register_db_agents_opts()
@@ -51,16 +54,21 @@ def worker(sb: str, nb: str) -> Iterator[Driver]:
         nb, idlutils.get_schema_helper(nb, "OVN_Northbound")
     )
     helper = idlutils.get_schema_helper(sb, "OVN_Southbound")
-    south = ovsdb_monitor.OvnSbIdl.from_server(sb, helper, driver)
-    south._hash_ring = _HashRing()
+    if api:
+        south = ovsdb_monitor.OvnSbIdl.from_server(sb, helper, driver)
+        south._hash_ring = _HashRing()
+    else:
+        south = ovsdb_monitor.BaseOvnSbIdl.from_server(sb, helper)
     links = [connection.Connection(idl, _TIMEOUT) for idl in (north, south)]
     try:
         driver.nb_ovn = impl_idl_ovn.OvsdbNbOvnIdl(links[0])
         driver.sb_ovn = impl_idl_ovn.OvsdbSbOvnIdl(links[1])
         driver._post_fork_event.set()
-        driver.wait_for_events()
+        if api:
+            driver.wait_for_events()
         yield driver
     finally:
         for link in links:
             link.stop(_TIMEOUT)
-            link.idl.notify_handler.shutdown()
+            if hasattr(link.idl, "notify_handler"):  # in Neutron 26, not every IDL has one
+                link.idl.notify_handler.shutdown()

@@ -1,4 +1,4 @@
-"""The registry as a drop-in for Neutron's AgentCache. Only this package imports Neutron."""
+"""A drop-in for Neutron's AgentCache. Only this package imports Neutron."""
 
 import logging
 
@@ -21,5 +21,5 @@ def install() -> None:
 
     from rwcache.neutron._cache import AgentCache
 
-    module.AgentCache = utils.SingletonDecorator(AgentCache)
+    vars(module)["AgentCache"] = utils.SingletonDecorator(AgentCache)
     LOG.info("rwcache has replaced the OVN AgentCache")

@@ -1,12 +1,12 @@
 """Decides whether the installed Neutron's cache is the one that ours stands in for."""
 
 import datetime
-import gc
 import importlib
 import inspect
-from typing import Any
+from types import ModuleType, SimpleNamespace
 
 from rwcache._agents.agent import Agent, AgentType
+from rwcache.neutron import _internals
 
 _MODULE = "neutron.plugins.ml2.drivers.ovn.agent.neutron_agent"
 _CACHE_METHODS = {
@@ -19,6 +19,7 @@ _CACHE_METHODS = {
     "populate": ["self"],
     "update": ["self", "agent_type", "row", "clear_down"],
 }
+_OPTIONAL_METHODS = {"populate"}  # it came with Neutron 28.0.1
 _AGENT_MEMBERS = {
     "agent_id",
     "agent_type",
@@ -39,14 +40,14 @@ class UnsupportedNeutronError(RuntimeError):
     """The drop-in was not installed, and Neutron is as it was."""
 
 
-def stock_module() -> Any:
+def stock_module() -> ModuleType | None:
     """Return Neutron's agent module if its cache can be replaced, or None if it has been."""
     try:
         module = importlib.import_module(_MODULE)
     except ImportError as error:
-        raise UnsupportedNeutronError(f"rwcache needs Neutron 28 or 29 here: {error}") from error
+        raise UnsupportedNeutronError(f"rwcache needs Neutron 26 to 29 here: {error}") from error
     singleton = getattr(module, "AgentCache", None)
-    cache = getattr(singleton, "_klass", None)
+    cache = _internals.class_of(singleton)
     if getattr(cache, "__module__", None) == "rwcache.neutron._cache":
         return None
     if cache is None:
@@ -55,18 +56,12 @@ def stock_module() -> Any:
         differences = _cache_differences(cache) + _agent_differences(module)
     if differences:
         raise UnsupportedNeutronError(
-            "rwcache supports the AgentCache of Neutron 28 and 29, and this one differs: "
+            "rwcache supports the AgentCache of Neutron 26 to 29, and this one differs: "
             f"{'; '.join(differences)}. Remove rwcache from service_plugins."
         )
-    if _is_in_use(singleton):
+    if _internals.is_in_use(singleton):
         raise UnsupportedNeutronError("too late: this process already uses Neutron's AgentCache")
     return module
-
-
-def _is_in_use(singleton: Any) -> bool:
-    if singleton._klass in singleton._singleton_instances:
-        gc.collect()  # the instance is held weakly, and may be mere garbage
-    return singleton._klass in singleton._singleton_instances
 
 
 def _cache_differences(cache: type) -> list[str]:
@@ -78,12 +73,12 @@ def _cache_differences(cache: type) -> list[str]:
     return [
         f"AgentCache.{name} is "
         + ("missing" if name not in found else "changed" if name in _CACHE_METHODS else "new")
-        for name in sorted(found.keys() | _CACHE_METHODS.keys())
+        for name in sorted(found.keys() | (_CACHE_METHODS.keys() - _OPTIONAL_METHODS))
         if found.get(name, ()) != _CACHE_METHODS.get(name, ())
     ]
 
 
-def _agent_differences(module: Any) -> list[str]:
+def _agent_differences(module: ModuleType) -> list[str]:
     base = getattr(module, "NeutronAgent", None)
     members = {name for name in dir(base) if not name.startswith("_")}
     if odd := sorted(members ^ _AGENT_MEMBERS):
@@ -91,13 +86,14 @@ def _agent_differences(module: Any) -> list[str]:
     if odd := sorted(set(module.NeutronAgent.types) ^ {kind.value for kind in AgentType}):
         return [f"the agent types differ in {', '.join(odd)}"]
     try:
-        fields = set(module.NeutronAgent.as_dict(_blank_agent(module)))
+        fields = set(module.NeutronAgent.as_dict(_blank_agent()))
     except Exception as error:
         return [f"as_dict() reads something new ({error})"]
     odd = sorted(fields ^ API_FIELDS)
     return [f"as_dict() differs in {', '.join(odd)}"] if odd else []
 
 
-def _blank_agent(module: Any) -> Any:
-    known = {"chassis": module.DeletedChassis, "updated_at": datetime.datetime.min}
-    return type("Blank", (), dict.fromkeys(_AGENT_MEMBERS) | known)()
+def _blank_agent() -> SimpleNamespace:
+    chassis = SimpleNamespace(name="", hostname="", other_config={}, external_ids={})
+    known = {"chassis": chassis, "updated_at": datetime.datetime.min}
+    return SimpleNamespace(**dict.fromkeys(_AGENT_MEMBERS) | known)

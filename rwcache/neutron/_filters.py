@@ -1,17 +1,18 @@
 """Neutron's filter rules, and which index can serve them."""
 
+import logging
 from collections.abc import Iterable, Mapping
-from typing import Any
 
-from neutron.common import utils
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
 from rwcache.neutron._agents import NeutronAgent
 from rwcache.neutron._check import API_FIELDS
 from rwcache.neutron._records import Record, Records
 
+LOG = logging.getLogger("rwcache.neutron")
 
-def candidates(records: Records, filters: Mapping[str, Any]) -> list[Record]:
+
+def candidates(records: Records, filters: Mapping[str, object]) -> Iterable[Record]:
     """Return every record that may match, from an index where one applies."""
     for field, wanted in filters.items():
         if field not in API_FIELDS:
@@ -20,30 +21,33 @@ def candidates(records: Records, filters: Mapping[str, Any]) -> list[Record]:
             field, wanted = "chassis_name", wanted.get("chassis_name")
         values = [wanted] if isinstance(wanted, str) else wanted
         if field in ("id", "host", "chassis_name") and isinstance(values, list | tuple | set):
-            texts = [value for value in values if isinstance(value, str)]
-            return records.pick(texts) if field == "id" else records.find(**{field: texts})
-    return list(records.registry)  # type: ignore[arg-type]
+            return records.find(field, [value for value in values if isinstance(value, str)])
+    return records
 
 
-def matching(agents: Iterable[NeutronAgent], filters: Mapping[str, Any]) -> list[NeutronAgent]:
-    """A value of the field's own type must be equal; any other collection must contain it."""
+def matching(agents: Iterable[NeutronAgent], filters: Mapping[str, object]) -> list[NeutronAgent]:
+    """A value of the field's own type must be equal; any other collection must contain it.
+
+    This is the rule of later releases. Neutron 26.0.0 lets a string match any part of itself, so
+    that a port for "compute-10" can be bound by the chassis of "compute-1".
+    """
     mistyped: set[str] = set()
 
     def passes(field: str, value: object) -> bool:
         wanted = filters[field]
         if isinstance(value, type(wanted)):
             return bool(value == wanted)
-        if utils.is_iterable_not_string(wanted):
+        if isinstance(wanted, Iterable) and not isinstance(wanted, str):
             return value in wanted
         mistyped.add(field)
         return False
 
-    def matches(fields: dict[str, Any]) -> bool:
+    def matches(fields: Mapping[str, object]) -> bool:
         return all(passes(field, fields[field]) for field in filters)
 
     found = [agent for agent in agents if matches(agent.as_dict())]
     for field in mistyped:
-        neutron_agent.LOG.info(
+        getattr(neutron_agent, "LOG", LOG).info(  # Neutron's own logger, where it has one
             "No OVN agent can match %s=%r: the value has the wrong type", field, filters[field]
         )
     return found

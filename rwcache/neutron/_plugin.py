@@ -15,4 +15,4 @@ class Plugin(base.ServicePluginBase):
         return "rwcache"
 
     def get_plugin_description(self) -> str:
-        return "Replaces the OVN agent cache with rwcache's indexed registry"
+        return "Replaces the OVN agent cache with rwcache's indexed one"

@@ -1,60 +1,114 @@
-"""An AgentRegistry kept by Neutron's rules: a vanished agent stays, as down, until deleted."""
+"""Agents kept by Neutron's rules: one whose rows have gone stays, as down, until it is deleted."""
 
 import dataclasses
-from collections.abc import Iterable
-from typing import Any, cast
+import datetime
+import math
+import operator
+import time
+from collections.abc import Iterable, Iterator, MutableMapping
+from typing import Any
 
 from oslo_config import cfg
 
-from rwcache._agents.agent import EXPIRED, Agent
-from rwcache._agents.registry import AgentRegistry, AgentTransaction
+from rwcache import Agent, RWCache
 from rwcache.ovn._rows import Changes, Member, Node, read_node
 
 
-@dataclasses.dataclass(frozen=True, slots=True, kw_only=True)
-class Record(Agent):
-    """`expires_at` counts heartbeats alone: the Northbound nb_cfg is looked at when asked."""
+@dataclasses.dataclass(frozen=True, slots=True)
+class Record:
+    """One agent as of one update.
 
-    node: Node = dataclasses.field(compare=False)
-    member: Member = dataclasses.field(compare=False)
-    down: bool
+    Whether it is alive is not stored. That depends on the Northbound nb_cfg, which comes through
+    another connection, so it is worked out when somebody asks.
+    """
+
+    details: Agent  # every field of the API but `alive`
+    node: Node
+    member: Member
+    down: bool  # whatever its counter and heartbeat say
+    heard_until: float  # before this time, heartbeats alone prove that it is alive
+
+    def is_alive(self, nb_cfg: int, down_after: float) -> bool:
+        """Neutron's rule. A Python agent also needs its controller to be alive."""
+        return (
+            not self.down
+            and _is_alive(self.member, nb_cfg, down_after)
+            and _is_alive(self.node.controller, nb_cfg, down_after)
+        )
+
+
+def agent_down_time() -> float:
+    return float(cfg.CONF.agent_down_time)
 
 
 class Records:
+    """Records by agent id, indexed by host and by chassis name."""
+
     def __init__(self) -> None:
-        self.registry = AgentRegistry()
+        self._cache: RWCache[str, Record] = RWCache(
+            indexes={
+                "host": operator.attrgetter("details.host"),
+                "chassis_name": operator.attrgetter("details.chassis_name"),
+            }
+        )
         self.fed = False  # once a feed has taken over, Neutron's events write nothing
         self.loading = False  # the feed's first batch is still to come
+        self._keep_removed = True
 
-    @property
-    def down_after(self) -> float:
-        return float(cfg.CONF.agent_down_time)
+    def __iter__(self) -> Iterator[Record]:
+        return iter(self._cache.values())
+
+    def __len__(self) -> int:
+        return len(self._cache)
+
+    def __getitem__(self, agent_id: str) -> Record:
+        return self._cache[agent_id]
 
     def get(self, agent_id: str) -> Record | None:
-        return cast(Record | None, self.registry.get(agent_id))
+        return self._cache.get(agent_id)
 
-    def expect_feed(self) -> None:
+    def find(self, field: str, values: Iterable[str]) -> list[Record]:
+        """Return the records whose "id", "host" or "chassis_name" is one of these."""
+        distinct = dict.fromkeys(values)
+        with self._cache.read() as view:
+            if field == "id":
+                return [view[key] for key in distinct if key in view]
+            return [record for value in distinct for record in view.lookup(field, value)]
+
+    def delete(self, agent_id: str) -> None:
+        del self._cache[agent_id]
+
+    def replace(self, records: Iterable[Record]) -> None:
+        self._cache.replace({record.member.id: record for record in records})
+
+    def expect_feed(self, *, keep_removed: bool) -> None:
         self.fed = self.loading = True
+        self._keep_removed = keep_removed
 
     def apply(self, changes: Changes, _nb_cfg: int | None) -> None:
-        down_after = self.down_after
+        down_after = agent_down_time()
         records = {
-            key: node and _record(node, node.member(key), down_after, down=False)
+            key: node and _record(node, node.member(key), down_after)
             for key, node in changes.items()
         }
-        with self.registry.write() as txn:
+        with self._cache.write() as txn:
             if self.loading:  # it is the whole database: whatever else we list has gone
-                records = dict.fromkeys(agent.id for agent in txn) | records
+                records = dict.fromkeys(txn) | records
             for key, record in records.items():
-                _store(txn, key, record)
+                if record is not None:
+                    _store(txn, record)
+                elif self._keep_removed:
+                    _mark_down(txn, key)
+                else:
+                    txn.pop(key, None)
         self.loading = False
 
     def restore(self, agent_id: str, node: Node) -> Record:
         """List an agent again that was deleted although its rows are there."""
-        with self.registry.write() as txn:
+        with self._cache.write() as txn:
             if agent_id not in txn:
-                txn.put(_record(node, node.member(agent_id), self.down_after, down=False))
-            return cast(Record, txn[agent_id])
+                txn[agent_id] = _record(node, node.member(agent_id), agent_down_time())
+            return txn[agent_id]
 
     def take_row(self, row: Any, *, python_agent: bool, clear_down: bool) -> Record:
         """Record one agent of a row that an event has brought. Raise KeyError if it has none."""
@@ -63,48 +117,68 @@ class Records:
         member = node.helper if python_agent else node.controller
         if member is None:
             raise KeyError(f"Chassis_Private {row.name!r} has no id for a Python agent")
-        record = _record(node, member, self.down_after, down=False)
-        with self.registry.write() as txn:
+        down_after = agent_down_time()
+        with self._cache.write() as txn:
             if self.fed:
-                return self.get(member.id) or record
+                return txn.get(member.id) or _record(node, member, down_after)
             # The sibling too, since a Python agent's record has its controller's heartbeat.
             for each in node.members:
-                old = self.get(each.id)
+                old = txn.get(each.id)
                 if each is member or (old is not None and each.id != member.id):
                     down = old is not None and old.down and not (clear_down and each is member)
-                    _store(txn, each.id, _record(node, each, self.down_after, down=down))
-            return cast(Record, txn[member.id])
+                    _store(txn, _record(node, each, down_after, down=down))
+            return txn[member.id]
 
     def set_down(self, record: Record, down: bool) -> Record:
         """Only the record that the caller saw is changed: a newer one knows better."""
-        changed = _record(record.node, record.member, self.down_after, down=down)
-        with self.registry.write() as txn:
-            if txn.get(record.id) is record:
-                txn.put(changed)
-                helper = self.get(record.node.helper.id) if record.node.helper else None
-                if down and helper and helper.node.private_row.uuid == record.node.private_row.uuid:
-                    _store(txn, helper.id, None)
+        node, agent_id = record.node, record.member.id
+        changed = _record(node, record.member, agent_down_time(), down=down)
+        with self._cache.write() as txn:
+            if txn.get(agent_id) is record:
+                txn[agent_id] = changed
+                helper = txn.get(node.helper.id) if node.helper else None
+                if down and helper and helper.node.private_row.uuid == node.private_row.uuid:
+                    _mark_down(txn, helper.member.id)
         return changed
 
-    def find(self, **filters: Any) -> list[Record]:
-        return cast(list[Record], self.registry.find(**filters))
 
-    def pick(self, agent_ids: Iterable[str]) -> list[Record]:
-        with self.registry.read() as agents:
-            return [cast(Record, agents[key]) for key in dict.fromkeys(agent_ids) if key in agents]
+def _record(node: Node, member: Member, down_after: float, *, down: bool = False) -> Record:
+    beat = member.heartbeat
+    details = Agent(
+        member.id,
+        member.type,
+        node.host,
+        node.chassis_name,
+        node.zones,
+        node.bridge_mappings,
+        member.description,
+        member.counter or 0,
+        None if beat is None else datetime.datetime.fromtimestamp(beat, datetime.UTC),
+    )
+    if down or node.chassis_row is None:
+        return Record(details, node, member, True, -math.inf)
+    heard_until = min(_last_heard(member), _last_heard(node.controller)) + down_after
+    return Record(details, node, member, False, heard_until)
 
 
-def _record(node: Node, member: Member, down_after: float, *, down: bool) -> Record:
-    *fields, expires_at = node.fields(member, None, down_after)
-    down = down or node.chassis_row is None
-    values: list[Any] = [*fields, EXPIRED if down else expires_at]
-    return Record(*values, node=node, member=member, down=down)
+def _last_heard(member: Member) -> float:
+    return -math.inf if member.heartbeat is None or member.counter is None else member.heartbeat
 
 
-def _store(txn: AgentTransaction, agent_id: str, record: Record | None) -> None:
-    old = cast(Record | None, txn.get(agent_id))
-    if old is not None and (record is None or record.node.chassis_row is None):
-        # Neutron still needs the host and the chassis name, to clean up after them.
-        record = dataclasses.replace(old, down=True, expires_at=EXPIRED)
-    if record is not None:
-        txn.put(record)
+def _is_alive(member: Member, nb_cfg: int, down_after: float) -> bool:
+    if member.counter is None:  # unreadable
+        return False
+    return nb_cfg - member.counter <= 1 or time.time() < _last_heard(member) + down_after
+
+
+def _store(txn: MutableMapping[str, Record], record: Record) -> None:
+    if record.node.chassis_row is None and record.member.id in txn:
+        _mark_down(txn, record.member.id)
+    else:
+        txn[record.member.id] = record
+
+
+def _mark_down(txn: MutableMapping[str, Record], agent_id: str) -> None:
+    """The rest of the record stays: Neutron needs the host and the chassis name to clean up."""
+    if old := txn.get(agent_id):
+        txn[agent_id] = dataclasses.replace(old, down=True, heard_until=-math.inf)

@@ -9,6 +9,7 @@ from neutron import manager
 from benchmarks.shared.neutron_site import worker
 from rwcache import ovn
 from tests.functional.helpers import METADATA_COUNTER, delete_row, outage, relink, side_door
+from tests.neutron.release import LISTS_NEUTRON_AGENTS, MATCHES_SUBSTRINGS
 from tests.support import PATIENCE, until
 
 CONTROLLERS = ("OVN Controller agent", "OVN Controller Gateway agent")
@@ -152,20 +153,68 @@ def test_every_first_caller_sees_the_whole_database(lab, plugin, threads):
         assert [count.result(PATIENCE) for count in counts] == [300] * 4
 
 
+def test_deleting_a_controller_with_rwcache_takes_its_metadata_agent_too(lab, cache):
+    lab.add_chassis("c", metadata_id="m")
+    until(lambda: "m" in cache.agents)
+    with ovn.connect(lab.sb) as site:
+        site.delete_agent("c")
+    until(lambda: list(cache.agents) == ["first"])
+
+
+def test_a_worker_that_missed_a_delete_forgets_the_agent_when_it_is_repeated(lab, driver, cache):
+    lab.add_chassis("c")
+    until(lambda: "c" in cache.agents)
+    with ovn.connect(lab.sb) as site:
+        with outage(lab, lambda: is_connected(driver)):
+            site.delete_agent("c")
+        until(lambda: not cache.get("c").alive)
+        site.delete_agent("c")
+    until(lambda: "c" not in cache.agents)
+
+
+def test_a_worker_that_hears_of_no_deletes_lists_what_the_database_has(lab, plugin):
+    lab.add_chassis("kept", host="h1")
+    lab.add_chassis("removed", host="h2", metadata_id="m")
+    with worker(lab.sb, lab.nb, api=False) as driver:
+        assert sorted(driver.cache.agents) == ["kept", "m", "removed"]
+        lab.remove_chassis("removed")
+        until(lambda: list(driver.cache.agents) == ["kept"])
+        assert bind(driver.cache, "h2") == []
+        assert bind(driver.cache, "h1")[0].alive
+
+
+def test_a_counter_that_is_ahead_is_alive_as_in_neutron(lab, cache):
+    lab.add_chassis("c", nb_cfg=50, heartbeat=1, metadata_id="m")
+    assert until(lambda: cache.agents.get("m")).alive
+
+
+def test_a_host_matches_only_as_a_whole(lab, cache):
+    lab.add_chassis("short", host="compute-1")
+    lab.add_chassis("long", host="compute-10")
+    until(lambda: "long" in cache.agents)
+    assert [agent.agent_id for agent in bind(cache, "compute-10")] == ["long"]
+    assert cache.get_agents({"binary": "ovn-controller-2"}) == []
+    assert cache.get_agents({"host": 10}) == []
+
+
 FILTERS = [
     {},
     {"host": "h1"},
     {"host": ["h1", "h2", 5]},
     {"host": "h"},
-    {"host": 1},
     {"id": ("m1", "c2", "nobody")},
     {"agent_type": CONTROLLERS, "alive": [True]},
-    {"alive": False},
-    {"availability_zone": "z1"},
-    {"configurations": {"chassis_name": "c1", "bridge-mappings": "p:br"}},
+    {"availability_zone": ["z1"]},
     {"host": "nowhere", "bogus": 1},
-    {"bogus": 1, "host": "nowhere"},
+    {"bogus": [1], "host": "nowhere"},
 ]
+if not MATCHES_SUBSTRINGS:  # stock Neutron then raises TypeError, or matches too much
+    FILTERS += [
+        {"host": 1},
+        {"alive": False},
+        {"availability_zone": "z1"},
+        {"configurations": {"chassis_name": "c1", "bridge-mappings": "p:br"}},
+    ]
 
 
 def outcome(cache, filters):
@@ -189,7 +238,8 @@ def test_the_drop_in_and_the_registry_agree_with_stock_neutron(lab, neutron_agen
         metadata_id="m1",
         external_ids=text,
     )
-    lab.add_chassis("c2", host="h2", metadata_id="m2", neutron_agent_id="n2", external_ids=text)
+    newer = "n2" if LISTS_NEUTRON_AGENTS else None
+    lab.add_chassis("c2", host="h2", metadata_id="m2", neutron_agent_id=newer, external_ids=text)
     lab.add_chassis("behind", nb_cfg=6, heartbeat=time.time() - 500, metadata_id="m3")
     lab.add_chassis("lagging", nb_cfg=1)
     lab.add_chassis("dead", nb_cfg=1, heartbeat=0, metadata_id="m4")
