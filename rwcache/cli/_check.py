@@ -23,6 +23,8 @@ def check(arguments: Namespace) -> int:
         everyone, status = list(site.agents), site.status()
     if not status.connected:
         raise UnreachableError(f"lost {status.remote}: {status.problem}")
+    if settings.nb is not None and status.northd_behind is None:
+        raise UnreachableError(f"lost the Northbound database {settings.nb}")
 
     agents, missing = _selection.select(everyone, arguments)
     now = time.time()
@@ -52,7 +54,7 @@ def check(arguments: Namespace) -> int:
         f"agents={len(agents)};;{arguments.min_agents}:;0",
         f"down={len(down)};{warning};{'' if critical is None else critical};0;{len(agents)}",
     ]
-    if status.northd_behind is not None:
+    if settings.nb is not None:
         performance.append(f"northd_behind={lag};;0;0")
     return report(findings[0][0], "; ".join(text for _, text in findings), performance)
 

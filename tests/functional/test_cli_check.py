@@ -103,6 +103,13 @@ def test_a_northd_that_catches_up_is_fine(lab, threads):
     assert verdict.result()[0] == "OK"
 
 
+def test_losing_the_northbound_database_does_not_clear_northd(lab, threads):
+    verdict = threads.start(check, lab, "--host h1 --ping --northd-wait 30 --timeout 3")
+    until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 6, "the ping")
+    lab.daemons["nb"].kill()
+    assert verdict.result()[0] == "UNKNOWN"
+
+
 def test_switched_off_answers_are_a_warning_and_blame_no_agent(lab):
     switch_answers_off(lab)
     state, line = check(lab)

@@ -67,6 +67,15 @@ def test_tls_files(lab, config, tmp_path):
     assert "controller" in rwcache("agents", flag).stdout
 
 
+def test_the_northbound_tls_files_serve_if_only_that_side_has_tls(lab, config, tmp_path):
+    remote, files, _ = tls_server(lab, tmp_path)
+    lines = "".join(f"ovn_nb_{name} = {path}\n" for name, path in files.items())
+    remotes = f"ovn_sb_connection = {lab.sb}\novn_nb_connection = {remote}\n"
+    done = rwcache("ping", config("ml2_conf.ini", f"[ovn]\n{remotes}{lines}"))
+    # That server has the Southbound database, which the command can learn only through TLS.
+    assert "not OVN_Northbound" in done.stderr
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
