@@ -29,7 +29,7 @@ class SiteCollector(Collector):
         if site is None:
             return self.describe()
         try:
-            agents: Iterable[Agent] = list(site.agents)
+            agents: Iterable[Agent] = site.agents.version()
         except ForkedError:
             agents = ()
         # The status comes second. Read first, it could be older than an agent's counter.

@@ -128,7 +128,7 @@ def test_ping(lab):
     assert rwcache("ping", **remotes).stdout == "pinged: nb_cfg is 1\n"
     done = rwcache("ping", "--wait", "--timeout", "2", **remotes)
     assert (done.returncode, done.stdout) == (1, "somebody has just pinged: nb_cfg is 1\n")
-    assert "no answer from gw;" in done.stderr
+    assert "no answer from gw, meta;" in done.stderr
     lab.set_nb_cfg(0)
     assert "is ovn-northd running" in rwcache("ping", "--wait", "--timeout", "2", **remotes).stderr
 

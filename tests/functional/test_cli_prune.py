@@ -81,6 +81,7 @@ def test_it_takes_only_what_has_surely_been_down_that_long(lab):
         lab.add_chassis(name, **OLD | settings)
 
     add("orphan")
+    add("before-a-rebuild", "900", nb_cfg=900)
     add("recent", heartbeat=time.time() - 6 * DAY)
     add("slow-clock", nb_cfg=49)
     add("slow-clock-orphan", nb_cfg=50)
@@ -110,10 +111,10 @@ def test_it_takes_only_what_has_surely_been_down_that_long(lab):
 
     done = prune(lab, "--yes")
 
-    gone = {"old", "orphan"}
+    gone = {"old", "orphan", "before-a-rebuild"}
     assert done.returncode == 0, done.stderr
     assert (names(lab), names(lab, "Chassis")) == (privates - gone, chassis - gone)
-    assert set(announced(lab)) == gone | {"old-meta"}
+    assert set(announced(lab)) == gone | {"old-meta", "before-a-rebuild-meta"}
     assert set(done.stdout.splitlines()[-len(gone) :]) == {f"removed {name}" for name in gone}
     for name in ("never-answered", "agent-answers", "only-agent-down-meta", "id-moved-from"):
         assert f"keeping {name} " in done.stderr
@@ -123,6 +124,7 @@ DOUBTS = {
     "ovn-northd is behind": lambda lab: set_northbound_counter(lab, 51),
     "enable_chassis_nb_cfg_update": switch_answers_off,
     "no recent ping": lambda lab: lab.update_chassis("live", heartbeat=time.time() - 100),
+    "lost the Northbound": lambda lab: lab.daemons["nb"].kill(),
 }
 
 
