@@ -5,12 +5,12 @@ python -m tests.neutron.upstream unit|functional
 
 import contextlib
 import os
-import shutil
 import sys
 import unittest
 from pathlib import Path
 
 import rwcache.neutron
+from benchmarks.shared.mariadb import private_mariadb
 from rwcache.ovn.sandbox import _daemons, _programs
 
 DRIVER = "plugins.ml2.drivers.ovn"
@@ -19,35 +19,6 @@ FUNCTIONAL = [
     f"neutron.tests.functional.{DRIVER}.mech_driver.ovsdb.test_ovsdb_monitor.TestAgentMonitor",
     f"neutron.tests.functional.{DRIVER}.mech_driver.test_mech_driver.TestAgentApi",
 ]
-MARIADB = ("mariadb-server-core", "mariadb-client-core")
-
-
-@contextlib.contextmanager
-def private_mariadb():
-    root = Path("/")
-    if not shutil.which("mariadbd", path="/usr/sbin"):
-        root = _programs.root() / "mariadb"
-        _programs.unpack(MARIADB, root)
-    yard = _daemons.Yard()
-    socket, data = yard.path / "mysql.sock", yard.path / "data"
-    data.mkdir()
-    command = [
-        str(root / "usr/sbin/mariadbd"),
-        "--no-defaults",
-        f"--basedir={root / 'usr'}",
-        f"--datadir={data}",
-        f"--socket={socket}",
-        "--skip-networking",
-        "--skip-grant-tables",
-        "--innodb-flush-log-at-trx-commit=0",
-        *(["--user=root"] if os.geteuid() == 0 else []),
-    ]
-    try:
-        environment = _programs.environment(root)
-        _daemons.Daemon(yard, "mariadb", command, environment, lambda _: socket.exists()).start()
-        yield f"mysql+pymysql://root@/?unix_socket={socket};sqlite://"
-    finally:
-        yard.close()
 
 
 @contextlib.contextmanager
@@ -74,7 +45,8 @@ def main(which):
     os.environ.setdefault("OS_TEST_TIMEOUT", "300")
     with contextlib.ExitStack() as stack:
         if which == "functional":
-            os.environ["OS_TEST_DBAPI_ADMIN_CONNECTION"] = stack.enter_context(private_mariadb())
+            mariadb = stack.enter_context(private_mariadb())
+            os.environ["OS_TEST_DBAPI_ADMIN_CONNECTION"] = f"{mariadb};sqlite://"
             stack.enter_context(private_ovn())
         names = {"unit": UNIT, "functional": FUNCTIONAL}[which]
         suite = unittest.defaultTestLoader.loadTestsFromNames(names)
