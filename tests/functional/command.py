@@ -6,22 +6,19 @@ import signal
 import subprocess
 import sys
 
-from tests.support import PATIENCE, ROOT, environment, python
+from tests.support import PATIENCE, environment, python
 
 NASTY = "=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
 INERT = r"=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
 
-# Keeps the command away from the sockets of an OVN that runs on this machine.
-NO_SOCKETS = dict.fromkeys(("OVN_RUNDIR", "OVS_RUNDIR"), str(ROOT / "tests" / "no-sockets"))
-
 
 def rwcache(*arguments, **variables):
-    return python("-m", "rwcache", *arguments, **NO_SOCKETS | variables)
+    return python("-m", "rwcache", *arguments, **variables)
 
 
 @contextlib.contextmanager
 def started(*command, **variables):
-    env = environment(**NO_SOCKETS | variables)
+    env = environment(**variables)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=env, text=True, **pipes) as process:
         try:

@@ -22,7 +22,6 @@ from rwcache.ovn.sandbox import _programs
 from rwcache.prometheus import LockCollector, SiteCollector
 from tests.functional.command import (
     NASTY,
-    NO_SOCKETS,
     read_until,
     running,
     rwcache,
@@ -276,7 +275,7 @@ def test_the_trial_in_the_docs_ends_with_the_alert(unpacked, tmp_path):
         return "".join(lines)
 
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "start_new_session": True}
-    env = environment(**NO_SOCKETS, no_proxy="127.0.0.1")
+    env = environment(no_proxy="127.0.0.1")
     with subprocess.Popen(["bash", "-e"], cwd=tmp_path, env=env, text=True, **options) as shell:
         try:
             assert run(sandbox).startswith("OVN AGENTS OK - 0 of 5 agents down")
