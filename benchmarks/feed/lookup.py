@@ -1,0 +1,77 @@
+"""The ports of one chassis: a mirror's index beside ovsdbapp's db_find_rows."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+from uuid import UUID
+
+from ovsdbapp.backend.ovs_idl import connection, idlutils
+from ovsdbapp.schema.ovn_southbound.impl_idl import OvnSbApiIdlImpl
+
+from benchmarks.shared.database import PATIENCE, filled_sandbox
+from benchmarks.shared.processes import in_fresh_process
+from benchmarks.shared.scoreboard import Row, compare
+from benchmarks.shared.timing import typical
+from rwcache import ovn
+from rwcache.ovn.sandbox import Sandbox
+
+_PORTS_A_CHASSIS = 50
+_PORTS_A_DATAPATH = 5000
+_COLUMNS = ["logical_port", "chassis"]
+
+
+class _Result(NamedTuple):
+    load: float
+    lookup: float
+    found: set[str]
+
+
+def measure(ports: int) -> Iterator[Row]:
+    with filled_sandbox(max(ports // _PORTS_A_CHASSIS, 1)) as lab:
+        chassis = _bind_ports(lab, ports)
+        ours, theirs = (in_fresh_process(side, lab.sb, chassis) for side in (_mirror, _ovsdbapp))
+    if not ours.found or ours.found != theirs.found:
+        raise RuntimeError("the two sides found different ports")
+    work = f"a chassis's {len(ours.found)} of {ports:,} ports"
+    yield compare(work, "db_find_rows", [(ours.lookup, theirs.lookup)], None)
+    yield compare("loading those ports", "ovsdbapp", [(ours.load, theirs.load)], None)
+
+
+def _bind_ports(lab: Sandbox, ports: int) -> UUID:
+    """Return one of the chassis."""
+    query = {"op": "select", "table": "Chassis", "where": [], "columns": ["_uuid"]}
+    chassis = [row["_uuid"] for row in lab.transact(query)[0]["rows"]]
+    for key, start in enumerate(range(0, ports, _PORTS_A_DATAPATH), 1):
+        datapath = {"table": "Datapath_Binding", "row": {"tunnel_key": key}, "uuid-name": "d"}
+        rows = (
+            {"logical_port": f"port-{port:031d}", "chassis": chassis[port % len(chassis)]}
+            | {"datapath": ["named-uuid", "d"], "tunnel_key": port - start + 1}
+            for port in range(start, min(start + _PORTS_A_DATAPATH, ports))
+        )
+        inserts = [datapath, *({"table": "Port_Binding", "row": row} for row in rows)]
+        lab.transact(*({"op": "insert", **each} for each in inserts))
+    return UUID(chassis[0][1])
+
+
+def _mirror(sb: str, chassis: UUID) -> _Result:
+    table = ovn.Table(_COLUMNS, key="logical_port", indexes={"chassis": lambda row: row.chassis})
+    start = time.perf_counter()
+    with ovn.mirror(sb, {"Port_Binding": table}, timeout=PATIENCE) as replica:
+        load, ports = time.perf_counter() - start, replica["Port_Binding"]
+        found = {row.logical_port for row in ports.lookup("chassis", chassis)}
+        return _Result(load, typical(lambda: ports.lookup("chassis", chassis)), found)
+
+
+def _ovsdbapp(sb: str, chassis: UUID) -> _Result:
+    start = time.perf_counter()
+    helper = idlutils.get_schema_helper(sb, "OVN_Southbound")
+    helper.register_columns("Port_Binding", _COLUMNS)
+    helper.register_columns("Chassis", ["name"])  # or the reference could not be read
+    api = OvnSbApiIdlImpl(connection.Connection(connection.OvsdbIdl(sb, helper), PATIENCE))
+    load = time.perf_counter() - start
+
+    def find() -> set[str]:
+        command = api.db_find_rows("Port_Binding", ("chassis", "=", chassis))
+        return {row.logical_port for row in command.execute(check_error=True)}
+
+    return _Result(load, typical(find), find())
