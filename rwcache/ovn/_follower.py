@@ -9,11 +9,10 @@ import dataclasses
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Collection, Container, Hashable, Mapping
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 from uuid import UUID
 
-from rwcache._cache.backlog import Backlog
 from rwcache._locking import fork
 from rwcache.ovn._client import link
 from rwcache.ovn._client.log import LOG, SparseLog
@@ -68,15 +67,27 @@ class Sink(Protocol[V, S]):
         """Runs on the follower's thread, for one or more whole updates. Retried if it raises."""
 
 
-class _Batch(Backlog[V], Generic[V, S]):
-    """One or more whole updates."""
+class _Batch(Generic[V, S]):
+    """Whole updates, merged by key. A key that comes and goes leaves nothing, so it is bounded."""
 
     state: S
 
     def __init__(self, since: float) -> None:
-        super().__init__()
         self.since = since
         self.serial = 0
+        self.changes: dict[Hashable, V | None] = {}
+        self._unseen: set[Hashable] = set()  # keys that the writer has never had
+
+    def absorb(self, update: Update[V, S], serial: int) -> None:
+        self.state, self.serial = update.state, serial
+        for key, value in update.changes.items():
+            if key in update.new and key not in self.changes:
+                self._unseen.add(key)
+            if value is None and key in self._unseen:
+                self._unseen.remove(key)
+                self.changes.pop(key, None)
+            else:
+                self.changes[key] = value
 
 
 class Follower(Generic[V, S]):
@@ -143,8 +154,7 @@ class Follower(Generic[V, S]):
             self._handed += 1
             self._handed_arrival = self._tables.arriving_since()
             batch = self._pending = self._pending or _Batch(self._handed_arrival or now)
-            batch.absorb(update.changes, update.new)
-            batch.state, batch.serial = update.state, self._handed
+            batch.absorb(update, self._handed)
             self._noted = False
             if not self._in_sync:
                 self._in_sync, self._resync_serial = True, self._handed

@@ -8,8 +8,9 @@ from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, 
 from typing import Any, Self
 from uuid import UUID
 
-from rwcache._cache.cache import RWCache
+from rwcache._cache.cache import RWCache, close_subscriptions, withdraw
 from rwcache._cache.indexes import MultiIndex
+from rwcache._locking import fork
 from rwcache._locking.lock import RWLock
 from rwcache.ovn._client import link as _link
 from rwcache.ovn._client import remotes as _remotes
@@ -195,6 +196,7 @@ class Mirror(Mapping[str, RWCache[Any, Row]]):
         self._sink = _TableSink(wanted, _link.tables_of(connection), lock)
         self._follower = Follower(connection, self._sink)
         self._lifetime = Lifetime(self._follower, links, lock)
+        fork.register(self._after_fork)
         try:
             self._lifetime.start(deadline)
         except BaseException:
@@ -212,7 +214,7 @@ class Mirror(Mapping[str, RWCache[Any, Row]]):
     def close(self) -> None:
         """Stop the threads, the socket and the subscriptions. The rows stay readable."""
         self._sink.is_closed = True
-        self._lifetime.end(lambda deadline: None)
+        self._lifetime.end(self._close_subscriptions)
 
     def __getitem__(self, table: str) -> RWCache[Any, Row]:
         if self._follower.is_forked:
@@ -240,6 +242,15 @@ class Mirror(Mapping[str, RWCache[Any, Row]]):
     def __repr__(self) -> str:
         status = self.status()
         return f"<Mirror {status.remote!r}: {status.problem or 'connected'}>"
+
+    def _close_subscriptions(self, deadline: float) -> None:
+        for cache in self._sink.caches.values():
+            close_subscriptions(cache, deadline)
+
+    def _after_fork(self) -> None:
+        if self._follower.is_forked:
+            for cache in self._sink.caches.values():
+                withdraw(cache, lambda: ForkedError(FORKED))
 
 
 def mirror(

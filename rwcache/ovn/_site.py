@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable
 from typing import Self
 
-from rwcache._agents.registry import AgentRegistry
+from rwcache._agents.registry import AgentRegistry, close_subscriptions, withdraw
 from rwcache._locking import fork
 from rwcache._locking.lock import RWLock
 from rwcache.ovn import _commands
@@ -218,13 +218,13 @@ class Site:
         self._stop_pinging.set()
         if self._northbound is not None:
             self._northbound.close()
-        self._agents._publisher.close()
+        close_subscriptions(self._agents, deadline)
         if self._pinger is not None:
             join(self._pinger, deadline)
 
     def _after_fork(self) -> None:
         if self._feed.is_forked:
-            self._agents._withdraw(lambda: ForkedError(FORKED))
+            withdraw(self._agents, lambda: ForkedError(FORKED))
 
 
 def announce_deletions(site: Site, agent_ids: Iterable[str]) -> None:

@@ -5,8 +5,10 @@ import itertools
 import json
 import re
 
+from ovsdbapp.backend.ovs_idl import connection, idlutils
+
 from rwcache.ovn.sandbox._daemons import call
-from tests.support import until
+from tests.support import PATIENCE, until
 
 METADATA_COUNTER = "neutron:ovn-metadata-sb-cfg"
 _serial = itertools.count()
@@ -93,24 +95,66 @@ def serve_schema(lab, name, edit):
     return lab.remote(name)
 
 
+def issue(authority, folder, name, **validity):
+    """Write a key, its certificate and the CA's, and return them as arguments for `connect`."""
+    certificate = authority.issue_cert(name, **validity)
+    files = {key: folder / f"{name}-{key}.pem" for key in ("private_key", "certificate", "ca_cert")}
+    certificate.private_key_pem.write_to_path(files["private_key"])
+    certificate.cert_chain_pems[0].write_to_path(files["certificate"])
+    authority.cert_pem.write_to_path(files["ca_cert"])
+    return files
+
+
+def serve_tls(lab, files, server="sb"):
+    """Restart a server with TLS, on a port that it keeps from now on. Return the remote."""
+    remote = listen_on_port(lab, "tcp", server=server).replace("tcp:", "ssl:")
+    options = [f"--{key.replace('_', '-')}={path}" for key, path in files.items()]
+    lab.daemons[server].stop()
+    lab._serve(server, f"--remote=pssl:{remote.split(':')[-1]}:127.0.0.1", *options)
+    return remote
+
+
 def tls_server(lab, folder):
     """Return a remote that speaks TLS, the client's files, and the same from another CA."""
     import trustme
 
-    def issue(authority, name):
-        certificate = authority.issue_cert(name)
-        files = {
-            key: folder / f"{name}-{key}.pem" for key in ("private_key", "certificate", "ca_cert")
-        }
-        certificate.private_key_pem.write_to_path(files["private_key"])
-        certificate.cert_chain_pems[0].write_to_path(files["certificate"])
-        authority.cert_pem.write_to_path(files["ca_cert"])
-        return files
-
     authority = trustme.CA()
-    options = [
-        f"--{key.replace('_', '-')}={path}" for key, path in issue(authority, "server").items()
-    ]
-    lab.daemons["sb"].stop()
-    lab._serve("sb", *options)
-    return listen_on_port(lab, "ssl"), issue(authority, "client"), issue(trustme.CA(), "stranger")
+    remote = serve_tls(lab, issue(authority, folder, "server"))
+    return remote, issue(authority, folder, "client"), issue(trustme.CA(), folder, "stranger")
+
+
+def southbound_servers(lab):
+    return [name for name in lab.daemons if name.startswith("sb")]
+
+
+def back_up(lab):
+    """Return a copy of each Southbound server's file."""
+    servers = southbound_servers(lab)
+    for name in servers:
+        lab.daemons[name].pause()
+    copies = {name: (lab.directory / f"{name}.db").read_bytes() for name in servers}
+    for name in servers:
+        lab.daemons[name].resume()
+    return copies
+
+
+def restore(lab, copies):
+    for name in copies:
+        lab.daemons[name].kill()
+    for name, content in copies.items():
+        (lab.directory / f"{name}.db").write_bytes(content)
+        lab.daemons[name].start()
+
+
+@contextlib.contextmanager
+def application(remote, database, *tables, kind=connection.OvsdbIdl):
+    """Give a started ovsdbapp Connection, such as an application has."""
+    helper = idlutils.get_schema_helper(remote, database)
+    for table in tables:
+        helper.register_table(table)
+    link = connection.Connection(kind(remote, helper), PATIENCE)
+    link.start()
+    try:
+        yield link
+    finally:
+        link.stop(PATIENCE)

@@ -7,13 +7,27 @@ import random
 import time
 
 import pytest
+import trustme
 
 from rwcache import AgentType, ovn
 from rwcache.ovn.sandbox import Sandbox, SandboxError
-from tests.functional.helpers import external_ids, select
+from tests.functional.helpers import (
+    back_up,
+    external_ids,
+    issue,
+    restore,
+    select,
+    serve_tls,
+    southbound_servers,
+)
 from tests.support import until
 
 PAIRS = 8
+METADATA_ID = "neutron:ovn-metadata-id"
+TABLES = {
+    "Chassis": ovn.Table(["name", "hostname"], indexes={"host": lambda row: row.hostname}),
+    "Chassis_Private": ovn.Table(["chassis", "external_ids"], key="name"),
+}
 
 
 def change(lab, chance, stamps):
@@ -46,48 +60,102 @@ def check_whole(agents):
     return hosts
 
 
+def check_tables(replica):
+    """The two tables always have the same pairs, and each reference leads to its own chassis."""
+    with replica.lock.read():
+        chassis, private = replica["Chassis"], replica["Chassis_Private"]
+        assert len(chassis) == len(private)
+        for name, row in private.items():
+            own = chassis[row.chassis]
+            assert row.external_ids[METADATA_ID] == f"{name}-{own.hostname[1:]}"
+            twins = {each.name for each in chassis.lookup("host", own.hostname)}
+            assert twins == {f"a{name[1:]}", f"b{name[1:]}"}
+            time.sleep(0)
+
+
+def in_mirror(replica):
+    with replica.lock.read():
+        return {
+            agent_id: replica["Chassis"][row.chassis].hostname
+            for name, row in replica["Chassis_Private"].items()
+            for agent_id in (name, row.external_ids[METADATA_ID])
+        }
+
+
 def in_database(lab):
     hosts = {row["name"]: row["hostname"] for row in select(lab, "Chassis")}
     return {
         agent_id: hosts[row["name"]]
         for row in select(lab, "Chassis_Private")
-        for agent_id in (row["name"], external_ids(row)["neutron:ovn-metadata-id"])
+        for agent_id in (row["name"], external_ids(row)[METADATA_ID])
     }
 
 
-@contextlib.contextmanager
-def fault(lab, site, kind):
-    """Transactions run inside the block, where a server is left to take them."""
-    members = [name for name in lab.daemons if name.startswith("sb")]
-    ours = next(name for name in members if lab.remote(name) == site.status().remote)
-    victims = {"kill all": members, "kill the leader": [lab.leader()]}.get(kind, [ours])
-    for name in victims:
-        daemon = lab.daemons[name]
-        if kind == "drop clients":
-            daemon.control("ovsdb-server/reconnect")
-        elif kind == "compact":  # a cluster's leader also hands over before it compacts
-            daemon.control("ovsdb-server/compact")
-        else:
-            daemon.stop() if kind == "restart" else daemon.kill()
-    if victims == members:
+class Deployment:
+    """Southbound servers that speak TLS, and what can happen to them."""
+
+    def __init__(self, lab, folder):
+        self._lab, self._folder = lab, folder
+        self._servers = southbound_servers(lab)
+        server_files, self.files = self._issue()
+        self.remotes = {serve_tls(lab, server_files, name): name for name in self._servers}
+        self._wait_for_servers()
+        self.backup = None
+
+    def _issue(self):
+        """Each time from a new CA, so that the old certificates are as useless as expired ones."""
+        authority = trustme.CA()
+        return issue(authority, self._folder, "server"), issue(authority, self._folder, "client")
+
+    def _wait_for_servers(self):
+        lab = self._lab
+        until(lambda: all(lab._reports(name, "connected") for name in self._servers), "the servers")
+
+    @contextlib.contextmanager
+    def fault(self, kind, our_remote):
+        """Transactions run inside the block, where a server is left to take them."""
+        lab = self._lab
+        victims = [lab.leader() if kind == "kill the leader" else self.remotes[our_remote]]
+        if kind in ("kill all", "renew certificates"):
+            victims = self._servers
+        for daemon in (lab.daemons[name] for name in victims):
+            if kind == "drop clients":
+                daemon.control("ovsdb-server/reconnect")
+            elif kind == "compact":  # a cluster's leader also hands over before it compacts
+                daemon.control("ovsdb-server/compact")
+            else:
+                daemon.stop() if kind == "restart" else daemon.kill()
+        if kind == "renew certificates":
+            self._issue()
+        elif kind == "restore":
+            restore(lab, self.backup)
+        if victims == self._servers:
+            for name in victims:
+                lab.daemons[name].start()
+        yield
         for name in victims:
             lab.daemons[name].start()
-    yield
-    for name in victims:
-        lab.daemons[name].start()
-    until(lambda: all(lab._reports(name, "connected") for name in members), "the servers")
+        self._wait_for_servers()
 
 
-KINDS = ("kill the leader", "kill ours", "kill all", "restart", "drop clients", "compact")
+# A short run takes these from the front for a cluster, and from the back for a single server.
+KINDS = (
+    *("restore", "renew certificates", "kill the leader", "kill all"),
+    *("kill ours", "restart", "drop clients", "compact"),
+)
 
 
 @pytest.mark.timeout(3 * 3600)  # every wait inside has a limit of its own
 @pytest.mark.parametrize("cluster", [False, True], ids=["standalone", "raft"])
-def test_the_registry_converges_and_no_reader_sees_half(threads, pytestconfig, cluster):
+def test_all_converges_and_no_reader_sees_half(threads, pytestconfig, tmp_path, cluster):
     chance, stamps = random.Random(pytestconfig.getoption("seed")), itertools.count()
     count = pytestconfig.getoption("chaos_faults") // 2
-    faults = list(itertools.islice(itertools.cycle(KINDS), count))
+    faults = list(itertools.islice(itertools.cycle(KINDS if cluster else KINDS[::-1]), count))
     chance.shuffle(faults)
+
+    def some_changes():
+        for _ in range(chance.randrange(1, 8)):
+            change(lab, chance, stamps)
 
     def locked():
         with site.agents.read() as agents:
@@ -96,20 +164,27 @@ def test_the_registry_converges_and_no_reader_sees_half(threads, pytestconfig, c
 
     def converged():
         with contextlib.suppress(SandboxError, KeyError):  # an election, or a late commit
-            return site.status().connected and {a.id: a.host for a in site.agents} == in_database(
-                lab
+            return (
+                site.status().connected
+                and replica.status().connected
+                and {a.id: a.host for a in site.agents} == in_mirror(replica) == in_database(lab)
             )
 
-    with Sandbox(cluster=cluster) as lab, ovn.connect(lab.sb) as site:
-        readers = [threads.repeat(locked), threads.repeat(lambda: check_whole(site.agents))]
+    with contextlib.ExitStack() as stack:
+        lab = stack.enter_context(Sandbox(cluster=cluster))
+        servers = Deployment(lab, tmp_path)
+        some_changes()
+        servers.backup = back_up(lab)
+        site = stack.enter_context(ovn.connect(servers.remotes, **servers.files))
+        replica = stack.enter_context(ovn.mirror(servers.remotes, TABLES, **servers.files))
+        loops = (locked, lambda: check_whole(site.agents), lambda: check_tables(replica))
+        readers = [threads.repeat(lambda loop=loop: (loop(), time.sleep(0.001))) for loop in loops]
         for kind in faults:
-            for _ in range(chance.randrange(1, 8)):
-                change(lab, chance, stamps)
-            with fault(lab, site, kind):
-                for _ in range(chance.randrange(1, 8)):
-                    change(lab, chance, stamps)
-            until(converged, f"the registry to equal the database after {kind!r}")
+            some_changes()
+            with servers.fault(kind, site.status().remote):
+                some_changes()
+            until(converged, f"the registry and the mirror to equal the database after {kind!r}")
         threads.finish()
-        loops = sum(reader.result() for reader in readers)
-        print(f"{len(faults)} faults, {next(stamps) // 3:,} transactions, {loops:,} loops")
-        assert site.agents.generation > len(faults)
+        rounds = sum(reader.result() for reader in readers)
+        print(f"{len(faults)} faults, {next(stamps) // 3:,} transactions, {rounds:,} loops")
+        assert min(site.agents.generation, replica["Chassis"].generation) > len(faults)

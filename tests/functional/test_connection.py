@@ -1,5 +1,6 @@
 """Remotes, errors, outages and closing."""
 
+import contextlib
 import os
 import socket
 import threading
@@ -7,11 +8,11 @@ import time
 import uuid
 
 import pytest
-from ovsdbapp.backend.ovs_idl import connection, idlutils
+from ovsdbapp.backend.ovs_idl import connection
 
 from rwcache import ovn
 from rwcache.ovn.sandbox import Sandbox
-from tests.functional.helpers import listen_on_port, serve_schema, settle, tls_server
+from tests.functional.helpers import application, listen_on_port, serve_schema, settle, tls_server
 from tests.support import PATIENCE, in_child, until, until_waiting
 
 
@@ -261,25 +262,16 @@ class FussyIdl(connection.OvsdbIdl):
 
 
 @pytest.fixture
-def application(lab):
-    links = []
-
-    def start(*tables):
-        helper = idlutils.get_schema_helper(lab.sb, "OVN_Southbound")
-        for table in tables:
-            helper.register_table(table)
-        links.append(connection.Connection(FussyIdl(lab.sb, helper), PATIENCE))
-        links[-1].start()
-        return links[-1]
-
-    yield start
-    for link in links:
-        link.stop(PATIENCE)
+def fussy(lab):
+    with contextlib.ExitStack() as stack:
+        yield lambda *tables: stack.enter_context(
+            application(lab.sb, "OVN_Southbound", *tables, kind=FussyIdl)
+        )
 
 
-def test_attach_shares_an_applications_connection(lab, application):
+def test_attach_shares_an_applications_connection(lab, fussy):
     lab.add_chassis("before")
-    link = application("Chassis", "Chassis_Private", "Encap", "SB_Global")
+    link = fussy("Chassis", "Chassis_Private", "Encap", "SB_Global")
     descriptors = resources()[1]
     with ovn.attach(link) as one, ovn.attach(link) as two:
         assert "before" in one.agents
@@ -294,10 +286,10 @@ def test_attach_shares_an_applications_connection(lab, application):
     assert "after" not in one.agents
 
 
-def test_attach_says_what_the_idl_lacks(application):
+def test_attach_says_what_the_idl_lacks(fussy):
     with pytest.raises(
         ovn.SchemaError, match="lacks the table Chassis_Private, the table SB_Global"
     ):
-        ovn.attach(application("Chassis"))
+        ovn.attach(fussy("Chassis"))
     with pytest.raises(TypeError, match="Connection"):
         ovn.attach(time)

@@ -4,13 +4,24 @@ import contextlib
 import datetime
 import queue
 import threading
+import time
 
 import pytest
+from ovsdbapp.backend.ovs_idl import connection
 
 from rwcache import ovn
 from rwcache.ovn._commands import LAST_PING
 from rwcache.ovn.sandbox import Sandbox
-from tests.functional.helpers import delete_row, external_ids, named, select, settle
+from tests.functional.helpers import (
+    application,
+    delete_row,
+    external_ids,
+    named,
+    outage,
+    select,
+    settle,
+    side_door,
+)
 from tests.support import PATIENCE, until
 
 
@@ -152,3 +163,125 @@ def test_real_controllers_join_answer_die_return_and_leave():
             expect("went-down", "victim")
         victim.start()
         expect("came-up", "victim")
+
+
+class Listener(connection.OvsdbIdl):
+    """Hears announcements as a Neutron worker does."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.announced = queue.Queue()
+
+    def notify(self, event, row, updates=None):
+        if agent_id := row.external_ids.get("delete_agent"):
+            self.announced.put(agent_id)
+
+
+def test_deleting_a_controller_announces_every_agent_that_goes_with_it(lab, site):
+    lab.add_chassis("c", metadata_id="replaced", neutron_agent_id="n")
+    lab.add_chassis("copy", metadata_id="shared")
+    lab.add_chassis("original", metadata_id="shared")
+    settle(lab, site.agents)
+    with application(lab.sb, "OVN_Southbound", "SB_Global", kind=Listener) as worker:
+        for agent_id in ("c", "copy", "nobody"):
+            site.delete_agent(agent_id)
+        heard = [worker.idl.announced.get(timeout=PATIENCE) for _ in range(5)]
+    assert heard == ["c", "n", "replaced", "copy", "nobody"]
+
+
+def test_operations_work_on_an_applications_connections(lab):
+    lab.add_chassis("c", metadata_id="m")
+    with (
+        application(lab.sb, "OVN_Southbound", "Chassis", "Chassis_Private", "SB_Global") as sb,
+        application(lab.nb, "OVN_Northbound", "NB_Global") as nb,
+        ovn.attach(sb, nb) as site,
+    ):
+        assert (bool(site.ping()), nb_cfg(lab), site.status().northd_behind) == (True, 1, 1)
+        site.set_description("m", "text")
+        assert site.agents["m"].description == "text"
+        assert (site.delete_agent("m"), site.delete_agent("c")) == (True, True)
+        assert (len(site.agents), select(lab, "Chassis")) == (0, [])
+
+
+def test_an_operation_does_not_answer_from_stale_rows(lab, threads):
+    with ovn.connect(side_door(lab)) as site:
+        with outage(lab, lambda: site.status().connected):
+            lab.add_chassis("c")
+            deleting = threads.start(site.delete_agent, "c")
+        assert deleting.result(PATIENCE)
+        assert select(lab, "Chassis") == []
+
+
+def test_northd_behind_is_unknown_without_the_northbound_database(lab, site):
+    with ovn.connect(lab.sb) as alone:
+        assert (alone.status().northd_behind, site.status().northd_behind) == (None, 0)
+    lab.daemons["nb"].kill()
+    until(lambda: site.status().northd_behind is None)
+    assert site.status().connected
+
+
+def test_periodic_pings_stop_at_one_without_northd_and_say_so(lab, caplog):
+    with ovn.connect(lab.sb, lab.nb, down_after=1, ping_every=0.05):
+        until(lambda: "ovn-northd is behind" in caplog.text)
+    assert (nb_cfg(lab), len(caplog.messages)) == (1, 1)
+
+
+def test_after_a_jump_those_that_kept_up_get_time_to_answer(lab):
+    events = queue.Queue()
+    lab.set_nb_cfg(5)
+    lab.add_chassis("dead", nb_cfg=1, heartbeat=1)
+    for name in ("prompt", "silent"):
+        lab.add_chassis(name, metadata_id=f"{name}-m", heartbeat=1)
+    with ovn.connect(lab.sb, down_after=3) as site:
+        site.agents.subscribe(events.put)
+        start = time.time()
+        lab.set_nb_cfg(9)
+        lab.ack("prompt")
+        news = (e for e in iter(lambda: events.get(timeout=PATIENCE), None) if e.kind != "changed")
+        first = [next(news), next(news)]
+        assert {(e.kind, e.agent.id) for e in first} == {
+            ("went-down", "silent"),
+            ("went-down", "silent-m"),
+        }
+        assert min(event.agent.expires_at for event in first) >= start + 3
+        assert {agent.id for agent in site.agents.find(alive=True)} == {"prompt", "prompt-m"}
+
+
+def test_a_counter_from_before_a_rebuild_proves_nothing(lab, site):
+    def alive():
+        settle(lab, site.agents)
+        return {agent.id for agent in site.agents.find(alive=True)}
+
+    lab.set_nb_cfg(9)
+    lab.add_chassis("dead", metadata_id="dead-m", nb_cfg=2, heartbeat=1)
+    lab.add_chassis("healthy", heartbeat=1)
+    lab.add_chassis("silent", heartbeat=1)
+    assert alive() == {"healthy", "silent"}
+    assert site.ping(wait=True, timeout=0.1).unanswered == ("healthy", "silent")  # nb_cfg is 1
+    lab.set_nb_cfg(1)
+    lab.ack("healthy")
+    assert alive() == {"healthy", "silent"}
+    assert site.ping(wait=True, timeout=0.1).unanswered == ("silent",)
+    with ovn.connect(lab.sb) as newcomer:
+        assert [agent.id for agent in newcomer.agents.find(alive=True)] == ["healthy"]
+    lab.set_nb_cfg(2)  # which meets the dead agents' old counter
+    assert alive() == {"healthy", "silent"}
+    lab.set_nb_cfg(3)
+    lab.ack("dead", "healthy")
+    assert alive() == {"healthy", "silent", "dead", "dead-m"}
+
+
+@pytest.mark.parametrize("text", ["false", "False"])
+def test_status_names_the_option_that_switches_answers_off(lab, site, text):
+    def set_options(*pairs):
+        row = {"options": ["map", pairs]}
+        lab.transact({"op": "update", "table": "SB_Global", "where": [], "row": row})
+
+    set_options(["enable_chassis_nb_cfg_update", text])
+    until(lambda: site.status().answers_off)
+    assert site.status().connected
+    assert "enable_chassis_nb_cfg_update=false" in site.status().problem
+    assert (bool(site.ping()), nb_cfg(lab)) == (False, 0)
+    set_options(["enable_chassis_nb_cfg_update", "true"])
+    until(lambda: not site.status().answers_off)
+    assert (site.status().problem, bool(site.ping())) == ("", True)

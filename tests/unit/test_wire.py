@@ -9,13 +9,14 @@ from hypothesis import strategies as st
 from rwcache.ovn import BadRemoteError
 from rwcache.ovn._client import jsonrpc
 from rwcache.ovn._client import remotes as _remotes
+from rwcache.ovn._client.values import Column
 
 JSON = st.recursive(
     st.none()
     | st.booleans()
     | st.integers()
     | st.floats(allow_nan=False, allow_infinity=False)
-    | st.text('}{"\\ é\U0001f600\n'),
+    | st.text('}{[]"\\ é\U0001f600\n'),
     lambda inner: (
         st.lists(inner, max_size=3) | st.dictionaries(st.text(max_size=2), inner, max_size=3)
     ),
@@ -35,8 +36,11 @@ def parse(text):
         '"tcp:db1,tcp:[::1]:7,unix:/a b/s"',
         "'tcp:db1:6642', 'tcp:[::1]:7', 'unix:/a b/s'",
         "tcp:db1 tcp:[::1]:7\n  unix:/a b/s",
+        "tcp:db1:" + " " * 400_000 + "tcp:[::1]:7" + " " * 400_000 + ",unix:/a b/s",
+        "tcp:db1 cid:00000000-0000-0000-0000-000000000001 tcp:[::1]:7,unix:/a b/s",
         ["tcp:db1", "tcp:[::1]:7", "unix:/a b/s", "tcp:db1"],
     ],
+    ids=lambda text: repr(text)[:60],
 )
 def test_lists_as_people_type_them(text):
     assert parse(text) == [("db1", 6642), ("::1", 7), "/a b/s"]
@@ -60,6 +64,8 @@ def test_lists_as_people_type_them(text):
         "tcp:[zz]:1",
         "tcp:a..b:1",
         "tcp://a:1",
+        "cid:junk",
+        "cid:00000000-0000-0000-0000-000000000001",
         5,
         None,
     ],
@@ -83,3 +89,42 @@ def test_messages_survive_any_cut(messages, size, ascii_only):
 def test_junk_is_an_error(junk):
     with pytest.raises(ValueError, match="not JSON-RPC"):
         jsonrpc.Decoder().feed(junk)
+
+
+def test_a_long_message_is_parsed_once(monkeypatch):
+    def counting(self, text, at):
+        parses.append(at)
+        return raw_decode(self, text, at)
+
+    parses, raw_decode = [], json.JSONDecoder.raw_decode
+    monkeypatch.setattr(json.JSONDecoder, "raw_decode", counting)
+    decoder = jsonrpc.Decoder()
+    chunks = [b'{"a":[{}', *[b',"}",{}'] * 1000, b"]}"]
+    (message,) = (message for chunk in chunks for message in decoder.feed(chunk))
+    assert (len(message["a"]), len(parses)) == (2001, 1)
+
+
+def test_the_size_limit_is_for_each_message():
+    decoder, half = jsonrpc.Decoder(most_bytes=1 << 20), b" " * (1 << 19)
+    for _ in range(5):
+        assert decoder.feed(b"{" + half) + decoder.feed(b"}") == [{}]
+    with pytest.raises(ValueError, match="longer than 1 MiB"):
+        decoder.feed(b"{" + half + half)
+
+
+SETS = st.frozensets(st.integers(0, 9))
+MAPS = st.dictionaries(st.sampled_from("abcd"), st.integers(0, 2))
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(SETS, SETS, MAPS, MAPS)
+def test_a_difference_leads_from_the_old_value_to_the_new(old, new, old_map, new_map):
+    column = Column({"key": "integer", "min": 0, "max": "unlimited"})
+    before = column.decode(["set", list(old)])
+    assert column.patch(before, ["set", list(old ^ new)]) == tuple(sorted(new))
+    column = Column({"key": "string", "value": "integer", "min": 0, "max": "unlimited"})
+    difference = [
+        [k, v] for k, v in (old_map | new_map).items() if old_map.get(k) != new_map.get(k)
+    ]
+    before = column.decode(["map", list(old_map.items())])
+    assert (column.patch(before, ["map", difference]), before) == (new_map, old_map)

@@ -77,8 +77,9 @@ class Link:
             self._idl = python_ovs.OwnIdl(
                 remotes[at:] + remotes[:at], database, schema, probe_interval
             )
-        except ovs_error.Error as error:
-            raise SchemaError(f"{self._answered.text} sent a bad schema: {error.msg}") from error
+        except (ovs_error.Error, ValueError) as error:
+            where, cause = self._answered.text, getattr(error, "msg", error)
+            raise SchemaError(f"python-ovs cannot use the schema at {where}: {cause}") from error
         self.connection = _OwnConnection(self._idl)
         self._is_probed = any(not isinstance(remote.address, str) for remote in remotes)
         self._stopped = threading.Event()

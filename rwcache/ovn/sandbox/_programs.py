@@ -72,8 +72,11 @@ def _find(name: str, folders: str, mode: int) -> str:
     return found
 
 
-def unpack(packages: Sequence[str], target: Path) -> None:
-    """Unpack Debian packages, and the libraries that they lack here, unless that has been done."""
+def unpack(packages: Sequence[str], target: Path, source: str | None = None) -> None:
+    """Unpack Debian packages, and the libraries that they lack here, unless that has been done.
+
+    With `source`, a line as in sources.list, they come from there, with all of their libraries.
+    """
     target.mkdir(parents=True, exist_ok=True)
     with lockutils.lock("unpack.lock", external=True, lock_path=str(target), do_log=False):
         if (target / "usr").exists():
@@ -81,7 +84,7 @@ def unpack(packages: Sequence[str], target: Path) -> None:
         LOG.warning("Unpacking %s into %s (once)", ", ".join(packages), target)
         with tempfile.TemporaryDirectory(dir=target) as folder:
             work = Path(folder)
-            _download(packages, work)
+            _download(packages, work, source)
             for archive in work.glob("*.deb"):
                 run("dpkg", "-x", str(archive), str(work / "tree"))
             # `usr` marks the job as done, so it moves last.
@@ -90,11 +93,16 @@ def unpack(packages: Sequence[str], target: Path) -> None:
                 part.rename(target / part.name)
 
 
-def _download(packages: Sequence[str], work: Path) -> None:
+def _download(packages: Sequence[str], work: Path, source: str | None) -> None:
     """Package lists of our own: the system's may be missing or old, and are root's to update."""
     (work / "lists" / "partial").mkdir(parents=True)
     (work / "cache" / "archives" / "partial").mkdir(parents=True)
-    settings = (f"Dir::State::Lists={work}/lists", f"Dir::Cache={work}/cache", "Debug::NoLocking=1")
+    settings = [f"Dir::State::Lists={work}/lists", f"Dir::Cache={work}/cache", "Debug::NoLocking=1"]
+    if source is not None:
+        (work / "parts").mkdir()
+        (work / "parts" / "only.list").write_text(source)
+        settings += [f"Dir::Etc::SourceParts={work}/parts", "Dir::Etc::SourceList=/dev/null"]
+        settings += ["Dir::State::status=/dev/null"]  # as if nothing were installed
     apt = ["apt-get", "-q", *(word for setting in settings for word in ("-o", setting))]
     run(*apt, "update")
     plan = run(*apt, "install", "--simulate", "--no-install-recommends", *packages)
