@@ -1,5 +1,6 @@
 """python -m benchmarks.contention"""
 
+import io
 import signal
 import sys
 from argparse import Namespace
@@ -45,6 +46,8 @@ def _run(given: Namespace) -> None:
 def main() -> int:
     parser = flags.parser()
     given = flags.parse(parser, None)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a stored file can hold any text
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         _run(given)
     except KeyboardInterrupt:

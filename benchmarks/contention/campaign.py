@@ -87,8 +87,8 @@ def missed_schedules(results: Sequence[Result]) -> Iterator[str]:
     if late := [ms for ms in lateness if ms > _LATE_MS]:
         yield (
             f"The server did not commit the events on schedule in {len(late)} of {len(results)} "
-            f"cases (up to {number(max(late))} ms late at p99). That delay is in the lag, and is "
-            "no strategy's fault. Lower --rate."
+            f"cases (up to {number(max(late))} ms late at p99). That delay is part of the lag "
+            "shown. Lower --rate, or use a quieter machine."
         )
     if swamped := dict.fromkeys(r["strategy"] for r in results if r.get("unserved")):
         yield (

@@ -35,15 +35,26 @@ def load(path: Path) -> Document:
     try:
         if len(data) > _MOST_BYTES:
             raise ValueError(f"it has over {_MOST_BYTES:,} bytes")
-        found: Document = json.loads(data)  # bytes: any UTF, with or without a BOM
+        found: Document = json.loads(data, parse_float=_number)  # any UTF, with or without a BOM
         if isinstance(found, dict) and found.get("format", FORMAT) != FORMAT:
             raise ValueError(f"it has format {found['format']!r:.20}, and we read only {FORMAT}")
         _check_type(found, Document, "")
         _check_contents(found, "")
-    except (ValueError, RecursionError) as error:
-        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise ValueError(f"cannot use {path} as benchmark results: {reason}") from None
-    return found
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
+        reason = f"it is not JSON ({error})"
+    except RecursionError:
+        reason = "it is nested too deeply"
+    except ValueError as error:
+        reason = str(error)
+    else:
+        return found
+    raise ValueError(f"cannot use {path} as benchmark results: {reason}")
+
+
+def _number(text: str) -> float:
+    """To JSON, 4.0 is as whole a number as 4."""
+    value = float(text)
+    return int(value) if value.is_integer() else value
 
 
 def _check_type(value: object, hint: type, where: str) -> None:

@@ -66,6 +66,18 @@ def test_results_of_the_first_release_can_be_drawn(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_file_that_another_tool_has_saved_again_reads_the_same(tmp_path):
+    document = json.loads(SMALL.read_text(), parse_int=float)
+    document["machine"]["system"] = "Zo\xeb"
+    saved = tmp_path / "saved.json"
+    saved.write_text(json.dumps(document, indent=2), encoding="utf-8-sig", newline="\r\n")
+    shown = [
+        python("-m", "benchmarks.contention", "--load", path, PYTHONIOENCODING="ascii").stdout
+        for path in (saved, SMALL)
+    ]
+    assert shown[0].replace("Zo\\xeb", "Linux x86_64") == shown[1] != ""
+
+
 def test_a_wrong_result_is_never_called_the_best():
     document = stored.load(SMALL)
     document["results"][0]["torn"] = 1
