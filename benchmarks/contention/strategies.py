@@ -206,12 +206,9 @@ BACKENDS = ("rwcache", "rwcache-write", "rwcache-read", "rwcache-oslo")
 COPIES = ("copy", "copy-polite", "copy-on-write")
 OURS = ("rwcache", "rwcache-version")
 QUICK = ("unsafe", "copy", "copy-polite", "mutex", "oslo-rw", "readerwriterlock", *OURS)
-QUICK = tuple(n for n in QUICK if n != OURS[1] or hasattr(AgentRegistry, "version"))  # type: ignore
 
 
 def is_installed(name: str) -> bool:
-    if name == "rwcache-version":
-        return hasattr(AgentRegistry, "version")
     return name not in ("rwlocker", "neutron") or importlib.util.find_spec(name) is not None
 
 

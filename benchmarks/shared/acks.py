@@ -3,7 +3,6 @@
 import multiprocessing
 import time
 from collections.abc import Callable
-from typing import Any
 
 from benchmarks.shared.database import PATIENCE, parse_remote
 from rwcache.ovn._client import jsonrpc
@@ -27,7 +26,7 @@ class Acks:
         self._sender = context.Process(target=self._send, args=(sb, found["rows"]))
         self._sender.start()
 
-    def _send(self, sb: str, rows: list[dict[str, Any]]) -> None:
+    def _send(self, sb: str, rows: list[dict[str, object]]) -> None:
         row = {"nb_cfg": self.nb_cfg, "nb_cfg_timestamp": int(time.time() * 1000)}
         updates = [
             {"op": "update", "table": "Chassis_Private", "row": row}

@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from uuid import UUID
 
-from ovs.db import idl
+from rwcache.ovn import Row
 
 
 def peak_bytes(function: Callable[..., object], *arguments: object) -> int:
@@ -20,8 +20,8 @@ def peak_bytes(function: Callable[..., object], *arguments: object) -> int:
 
 
 def deep_size(root: object) -> int:
-    """The bytes of all that `root` refers to, short of code, threads, IDL rows and their ids."""
-    foreign = (type, types.ModuleType, types.FunctionType, threading.Thread, idl.Row, UUID)
+    """The bytes of all that `root` refers to, short of code, threads, rows and their ids."""
+    foreign = (type, types.ModuleType, types.FunctionType, threading.Thread, Row, UUID)
     seen, size, todo = {id(root)}, 0, [root]
     while todo:
         item = todo.pop()

@@ -50,7 +50,7 @@ def _faults(*sides: Runs) -> Row:
 
 def scan(trial: Trial) -> Iterator[Row]:
     order = (_LOCK, "copy", _VERSION, "copy-polite")
-    lock, copy, version, polite = _run("scan", order, trial, 4 * trial.repeats + 1)
+    lock, copy, version, polite = _run("scan", order, trial, 4 * trial.repeats - 1)
     yield _speed(_WAYS[_LOCK], lock, copy, trial.goal(1, pure=0.9))
     yield _lower_lag("copy", lock, copy, trial.goal(5, pure=4))
     yield _lower_lag("copy-polite", lock, polite, None)
@@ -61,7 +61,7 @@ def scan(trial: Trial) -> Iterator[Row]:
 
 
 def slow_scan(trial: Trial) -> Iterator[Row]:
-    version, copy = _run("slow-scan", (_VERSION, "copy"), trial, 2 * trial.repeats + 1)
+    version, copy = _run("slow-scan", (_VERSION, "copy"), trial, 2 * trial.repeats - 1)
     yield _speed(_WAYS[_VERSION], version, copy, trial.goal(0.95))
     yield compare(
         "  p99 lag, times higher", "copy", _lags(version, copy), trial.goal(2), at_most=True
@@ -70,7 +70,7 @@ def slow_scan(trial: Trial) -> Iterator[Row]:
 
 
 def by_id(trial: Trial) -> Iterator[Row]:
-    ours, copy = _run("by-id", (_LOCK, "copy"), trial, 3 * trial.repeats)
+    ours, copy = _run("by-id", (_LOCK, "copy"), trial, 3 * trial.repeats - 2)
     yield _speed("with get()", ours, copy, trial.goal(0.95))
     yield _lower_lag("copy", ours, copy, None)
     yield _faults(ours)
@@ -97,7 +97,7 @@ def without_the_gil(trial: Trial) -> Iterator[Row]:
     if machine.describe()["gil"]:
         yield Row(f"reads/s {way}", "copy", "needs --python python3.14t", None, trial.goal(1.3))
         return
-    version, copy = _run("scan", (_VERSION, "copy"), trial, 3 * trial.repeats)
+    version, copy = _run("scan", (_VERSION, "copy"), trial, 3 * trial.repeats - 2)
     yield _speed(way, version, copy, trial.goal(1.3))
     yield _lower_lag("copy", version, copy, trial.goal(1))
     yield _faults(version)

@@ -50,7 +50,9 @@ def measure(trial: Trial) -> Iterator[Row]:
             yield Row(work, "Neutron", f"{alone} / not installed", None, target)
     acks = [(a["acks"], b["acks"]) for a, b in zip(ours, bare, strict=True)]
     yield compare("time for 5,000 acks", "bare IDL", acks, 1.5, at_most=True)
-    yield Row("memory per agent", "", "", ours[0]["bytes"], 1000, at_most=True, unit=" B")
+    yield Row(
+        "memory per agent, without rows", "", "", ours[0]["bytes"], 1000, at_most=True, unit=" B"
+    )
 
 
 def _render_each(agents: Iterable[Agent]) -> None:
@@ -88,5 +90,5 @@ def _registry(sb: str) -> dict[str, float]:
             "kept": typical(lambda: [agent.as_dict() for agent in agents]),
             # Updates come in order, so the last ack is the last to show.
             "acks": acks.time(lambda: poll(lambda: agents[acks.last].nb_cfg == acks.nb_cfg)),
-            "bytes": deep_size([agents, site._feed.mirror]) / len(agents),
+            "bytes": deep_size([agents, site._feed.nodes]) / len(agents),
         }

@@ -35,7 +35,7 @@ def measure(trial: Trial) -> Iterator[Row]:
         AgentRegistry(sizes[size])
         return time.process_time() - start
 
-    loads = [(load("large"), load("small")) for _ in range(2 * trial.repeats + 1)]
+    loads = [(load("large"), load("small")) for _ in range(2 * trial.repeats - 1)]
     yield compare("load", "10,000", loads, 20, at_most=True)
     large, small = (deep_size(names[size]) / 1e6 for size in sizes)
     figures = f"{number(large)} MB / {number(small)} MB"

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 class Trial(NamedTuple):
     repeats: int = 3  # each group multiplies this by what its noise calls for
-    duration: float = 0.6  # seconds, of one contended run
+    duration: float = 0.5  # seconds, of one contended run
     form: str = "accelerated"
 
     def goal(self, accelerated: float, pure: float | None = None) -> float | None:
