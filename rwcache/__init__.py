@@ -1,5 +1,6 @@
 """A reader/writer-locked cache, and a registry of OVN agents on top of it."""
 
+from rwcache._accelerator import install as _install
 from rwcache._agents.agent import Agent, AgentType
 from rwcache._agents.events import AgentEvent
 from rwcache._agents.registry import AgentRegistry
@@ -38,7 +39,10 @@ __all__ = [
     "RWLock",
     "Subscription",
     "UniqueIndex",
+    "accelerated",
 ]
+
+accelerated: bool = _install()
 
 # Pickles name a class by its module, and the private modules are free to move.
 for _pickled in (

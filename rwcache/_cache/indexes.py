@@ -103,7 +103,7 @@ def _without(bucket: tuple[K, ...], key: K) -> tuple[K, ...]:
 class Indexes(Generic[K, V]):
     """All the indexes of one table."""
 
-    __slots__ = ("_calls", "by_name", "filed", "functions", "pasts")
+    __slots__ = ("_calls", "by_name", "filed", "functions", "has_unique", "pasts")
 
     def __init__(self, functions: Mapping[str, IndexFunction[V]]) -> None:
         for name, function in functions.items():
@@ -114,6 +114,7 @@ class Indexes(Generic[K, V]):
         self.by_name: dict[str, Index[K]] = {
             name: Index(function) for name, function in functions.items()
         }
+        self.has_unique = any(index.unique for index in self.by_name.values())
         # For each key, its filing and then the key itself. A mutable value may give another
         # filing by the time it is removed, and the caller may use another object for the key.
         self.filed: dict[K, Filing] = {}

@@ -80,16 +80,13 @@ class Store(Generic[K, V]):
         if hold is None or hold.failure is not None:
             hold = seat.brief = Hold(seat, True)
         try:
-            if not lock.try_write(hold):
-                return False
-            try:
-                table.changing = True
-                plain = not (self.listeners or self.bells)
-                if plain:
+            if plain := lock.try_write(hold) and not (self.listeners or self.bells):
+                try:
+                    table.changing = True
                     _dropped_after_the_release = table.put_unlogged(key, value)
                     self.generation += 1  # no signal handler runs on return from Python code
-            finally:
-                table.changing = False
+                finally:
+                    table.changing = False
             lock.release_write(hold)
         except BaseException:
             hold.failure = BaseException

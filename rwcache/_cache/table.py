@@ -165,7 +165,7 @@ class Table(Generic[K, V]):
         self.lent = False
 
     def check_unique(self) -> None:
-        if any(index.unique for index in self.indexes.by_name.values()):
+        if self.indexes.has_unique:
             self.indexes.check_unique(self.changes(self.log))
 
     def changes(self, log: list[Edit[K, V] | Contents[K, V]]) -> Changes[K, V]:

@@ -64,7 +64,7 @@ class Guard(Generic[T]):
         hold = seat.spare
         if hold is None or hold.guard is not None or hold.retired:
             hold = Hold(seat)
-            hold.exit = functools.partial(leave, self.lock, hold)
+            hold.exit = new_exit(self.lock, hold)
             seat.spare = hold
         hold.guard = self
         seat.pending = hold
@@ -73,7 +73,8 @@ class Guard(Generic[T]):
     def __enter__(self) -> T:
         lock = self.lock
         seat = lock.seats.seat
-        hold, seat.pending = seat.pending, None
+        hold = seat.pending
+        seat.pending = None
         if hold is None or hold.guard is not self or getrefcount(hold.exit) == UNREFERENCED:
             hold, self.by_hand = Hold(seat, guard=self), True
         hold.write = self.write
@@ -84,7 +85,11 @@ class Guard(Generic[T]):
             else:
                 if begin is not None and self.timeout != 0:
                     lock.courtesy.offer(seat)
-                lock.acquire_read(hold, self.timeout, self.overtake)
+                if not lock.gate and not lock.waiters.writers:
+                    lock.readers.append(hold)
+                    hold.held = lock.stamp is not None
+                if not hold.held:
+                    lock.acquire_read(hold, self.timeout, self.overtake)
             if begin is None:
                 return None  # type: ignore[return-value]
             return begin(hold) if self.wrap is None else self.wrap(begin(hold))  # type: ignore[return-value]
@@ -123,10 +128,19 @@ class Guard(Generic[T]):
 _RUNS_LATER = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
 
 
-def leave(lock: RawLock, hold: Hold, kind: Failure | None, _error: object, _trace: object) -> None:
+def new_exit(lock: RawLock, hold: Hold) -> Callable[..., None]:
+    """Not a method or closure: a traceback would refer to those, and hide an abandoned hold."""
+    return functools.partial(_leave, lock, hold)
+
+
+def _leave(lock: RawLock, hold: Hold, kind: Failure | None, _error: object, _trace: object) -> None:
     """The exit of the statement that `hold` was made for."""
     if hold.held and not hold.write:
-        lock.release_read(hold)
+        hold.held = False
+        hold.value = None
+        lock.readers.remove(hold)
+        if lock.waiters.bells and not lock.readers:
+            lock.waiters.wake()
     elif hold.held:
         _end(lock, hold, kind)
     else:  # it was never entered, so `__enter__` and `__exit__` are being called by hand
@@ -152,7 +166,7 @@ def _end(lock: RawLock, hold: Hold, kind: Failure | None) -> None:
 def _entered_by_hand(lock: RawLock, lookup: Hold, guard: Guard[object] | None) -> Hold:
     """The hold that a hand-called `__exit__` means, as ExitStack's is."""
     if guard is not None:
-        writes = (hold for seat in lock.gate.copy().values() for hold in seat.writes.copy())
+        writes = (hold for seat in lock.gate.copy() for hold in seat.writes.copy())
         holds = [hold for hold in (writes if guard.write else lock.readers.copy()) if hold.held]
         here = [hold for hold in holds if hold.seat is lookup.seat]
         elsewhere = [hold for hold in holds if hold.guard is guard and hold.exit is None]

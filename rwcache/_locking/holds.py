@@ -37,7 +37,7 @@ class Seat:
 
     def __init__(self) -> None:
         self.name = threading.current_thread().name  # the object would keep a greenlet alive
-        self.writes: dict[Hold, None] = {}  # nested, or the first one on its way in
+        self.writes: list[Hold] = []  # nested, or the first one on its way in
         self.mutex = primitives.new_mutex()  # lets another thread end one of those safely
         self.garbage: list[object] = []  # dropped once the write lock is released
         self.pending: Hold | None = None  # passes from a statement's `__exit__` to its `__enter__`

@@ -5,6 +5,8 @@ then looks at `readers`. Each announces itself before it looks for the other, so
 them sees the other and waits. I1 to I6 are the invariants of docs/architecture.md.
 """
 
+import contextlib
+import operator
 import threading
 
 from rwcache._locking import fork, primitives
@@ -14,6 +16,8 @@ from rwcache._locking.statistics import LockStatistics, LockUser, Meter
 from rwcache._locking.waiting import Wait, Waiters
 from rwcache.errors import LockUpgradeError
 
+_HAS_GIL = primitives.has_gil()
+_is_held = operator.attrgetter("held")
 _REENTERED = (
     "a signal handler or finaliser used the lock while its thread was acquiring or releasing it"
 )
@@ -36,9 +40,9 @@ class RawLock:
     )
 
     def __init__(self, backend: str, warn_after: float | None) -> None:
-        # Dicts, because each of their operations is atomic, with or without the GIL.
-        self.readers: dict[Hold, None] = {}
-        self.gate: dict[None, Seat] = {}  # the one thread that writes, or is next to (I1)
+        # append(), remove() and copy() are atomic, with or without the GIL. A search is not.
+        self.readers: list[Hold] = []
+        self.gate: list[Seat] = []  # only the first of these threads may write (I1)
         self.stamp: object = object()  # None during a write, and a new object after it (I3)
         self.written_from = 0.0
         self.meter = Meter()
@@ -52,22 +56,16 @@ class RawLock:
 
     def acquire_read(self, hold: Hold, timeout: float | None, overtake: bool = False) -> None:
         """With `overtake`, wait only for a write that is under way, and behind nobody."""
-        if not self.gate and not self.waiters.writers:
-            self.readers[hold] = None
-            if self.stamp is not None:
-                hold.held = True
-                return
-        self._acquire_busy_read(hold, timeout, overtake)
-
-    def _acquire_busy_read(self, hold: Hold, timeout: float | None, overtake: bool) -> None:
         self.sweep()
         if hold.seat.writes and self._nest(hold, self.readers):
             return
         # A writer may be waiting for this thread's reads, so they must not wait for it (I5).
         mine = self.reads_of(hold.seat)
-        if mine or overtake or self.waiters.prefers == "readers":
-            self.readers[hold] = None
-            if self.stamp is not None or any(other.held for other in mine):
+        no_writer = not self.gate and not self.waiters.writers
+        if no_writer or mine or overtake or self.waiters.prefers == "readers":
+            if hold not in mine:
+                self.readers.append(hold)
+            if self.stamp is not None or any(map(_is_held, mine)):
                 hold.held = True
                 return
         wait = self._new_wait(hold, timeout)
@@ -79,17 +77,18 @@ class RawLock:
                 return False
             if self.waiters.writers and self.waiters.prefers == "writers":
                 return False  # they came while we waited: let the queue decide again
-            self.readers[hold] = None
+            self.readers.append(hold)
             return True
 
-        announced = hold in self.readers or wait.in_turn(announce)
+        announced = hold in self.readers.copy() or wait.in_turn(announce)
         hold.held = announced and wait.until(lambda: self.stamp is not None)
         return hold.held
 
     def release_read(self, hold: Hold) -> None:
         hold.held = False
         hold.value = None
-        self.readers.pop(hold, None)
+        with contextlib.suppress(ValueError):
+            self.readers.remove(hold)
         if self.waiters.bells and not self.readers:
             self.waiters.wake()
 
@@ -100,8 +99,10 @@ class RawLock:
             raise RuntimeError("this lock was made before threading was patched: patch first")
         seat = hold.seat
         hold.task = current_task()
-        if not seat.writes and self.try_write(hold):
-            return
+        if not seat.writes:
+            if self.try_write(hold):
+                return
+            self.release_write(hold)  # the gate must be free for those ahead of us in the queue
         self.sweep()
         if seat.writes and self._nest(hold, seat.writes):
             return
@@ -111,20 +112,19 @@ class RawLock:
         wait.run(lambda: wait.in_turn(lambda: self._write_in_turn(hold, wait)))
 
     def try_write(self, hold: Hold) -> bool:
-        """Take the lock if nobody has it or waits for it. The thread must have no write yet."""
-        waiters, seat = self.waiters, hold.seat
-        if waiters.writers or waiters.readers:
+        """Go as far as is possible without waiting. Even after a False, `hold` must be released."""
+        if self.waiters.writers or self.waiters.readers:
             return False
-        seat.writes[hold] = None  # before the gate, so that a taken gate always leads to a hold
-        if self.gate.setdefault(None, seat) is seat and self._shut_out_readers(hold):
-            return True
-        self.release_write(hold)
-        return False
+        seat = hold.seat
+        seat.writes.append(hold)  # first, so that a seat at the gate always leads to a hold
+        self.gate.append(seat)
+        return self.gate[0] is seat and self._shut_out_readers(hold)
 
     def _write_in_turn(self, hold: Hold, wait: Wait) -> bool:
         seat = hold.seat
-        seat.writes[hold] = None
-        if not wait.until(lambda: self.gate.setdefault(None, seat) is seat):
+        seat.writes.append(hold)
+        self.gate.append(seat)
+        if not wait.until(lambda: self.gate.copy()[0] is seat):
             return False
         start = primitives.now()
         admitted = wait.until(lambda: not self.readers.copy() and self._shut_out_readers(hold))
@@ -135,7 +135,8 @@ class RawLock:
         if self.readers:
             return False
         self.stamp = None
-        if self.readers.copy():  # copy() takes the dict's mutex, which orders it after their entry
+        # Without the GIL, copy() takes the list's mutex, which orders it after a reader's entry.
+        if self.readers if _HAS_GIL else self.readers.copy():
             self.stamp = object()
             self.waiters.wake()  # a reader may have seen the None
             return False
@@ -146,21 +147,27 @@ class RawLock:
     def release_write(self, hold: Hold) -> list[object] | None:
         """Safe to repeat. Return the garbage, for the caller to drop when it holds no mutex."""
         seat = hold.seat
-        writes, was_held, hold.held = seat.writes, hold.held, False
+        writes = seat.writes
+        was_held, hold.held = hold.held, False
         if hold not in writes:
             return None
         if len(writes) > 1:
-            del writes[hold]
+            writes.remove(hold)
             if writes:
                 return None
-            writes[hold] = None  # a finaliser has just ended the others, so this is the last
-        if self.gate.get(None) is seat:
-            if was_held:
-                self.meter.count_write(primitives.now() - self.written_from)
-            if self.stamp is None:
+            writes.append(hold)  # a finaliser has just ended the others, so this is the last
+        if was_held:
+            meter, seconds = self.meter, primitives.now() - self.written_from
+            meter.total_write += seconds
+            if seconds > meter.longest_write:
+                meter.longest_write = seconds
+            self.stamp = []  # any new object will do, and this is the cheapest
+            self.gate.remove(seat)
+        elif seat in (gate := self.gate.copy()):  # it never got in, or a release was cut short
+            if gate[0] is seat and self.stamp is None:
                 self.stamp = object()
-            del self.gate[None]
-        del writes[hold]
+            self.gate.remove(seat)
+        del writes[0]
         garbage = None
         if seat.garbage:
             garbage, seat.garbage = seat.garbage, []
@@ -168,14 +175,14 @@ class RawLock:
             self.waiters.wake()
         return garbage
 
-    def _nest(self, hold: Hold, holds: dict[Hold, None]) -> bool:
+    def _nest(self, hold: Hold, holds: list[Hold]) -> bool:
         """Add a hold inside the thread's write. False if another thread has just ended that."""
         seat = hold.seat
         with seat.mutex:
             if not seat.writes:
                 return False
-            outer = next((other for other in seat.writes.copy() if other.held), None)
-            if outer is None:
+            outer = seat.writes[0]
+            if not outer.held:
                 raise RuntimeError(_REENTERED)
             if outer.task is not ANY_TASK and outer.task is not current_task():
                 raise RuntimeError(
@@ -184,7 +191,8 @@ class RawLock:
                 )
             if not outer.held:  # a finaliser has just ended it
                 raise RuntimeError(_REENTERED)
-            holds[hold] = None
+            if hold not in holds.copy():
+                holds.append(hold)
             hold.held = True
             return True
 
@@ -219,7 +227,7 @@ class RawLock:
 
     def sweep(self) -> None:
         """End the abandoned holds. Every thread does so before it waits, and while it waits."""
-        for writer in (*self.gate.copy().values(), self.seats.seat):
+        for writer in (*self.gate.copy(), self.seats.seat):
             for hold in reversed(writer.writes.copy()):
                 if hold.is_abandoned(writer.writes):
                     self.end(hold)
@@ -234,13 +242,13 @@ class RawLock:
 
     def is_reading(self) -> bool:
         seat = self.seats.seat
-        return any(hold.seat is seat for hold in _live(self.readers))
+        return seat in [hold.seat for hold in _live(self.readers)]
 
     def is_writing(self) -> bool:
         return bool(_live(self.seats.seat.writes))
 
     def statistics(self) -> LockStatistics:
-        writers = [seat for seat in self.gate.copy().values() if _live(seat.writes)]
+        writers = [seat for seat in self.gate.copy() if _live(seat.writes)]
         readers = {hold.seat for hold in _live(self.readers)}
         holders = [LockUser(seat.name, "write") for seat in writers]
         holders = holders or sorted(LockUser(seat.name, "read") for seat in readers)
@@ -255,7 +263,7 @@ class RawLock:
         """Only the forking thread lives on, so the holds of all others are abandoned."""
         survivor = self.seats.seat
         survivor.mutex = primitives.new_mutex()
-        writes = (hold for seat in self.gate.values() for hold in seat.writes)
+        writes = (hold for seat in self.gate for hold in seat.writes)
         for hold in (*self.readers, *writes):
             if hold.seat is not survivor:
                 hold.seat.mutex = primitives.new_mutex()
@@ -264,7 +272,7 @@ class RawLock:
         self.waiters.forget_all()
 
 
-def _live(holds: dict[Hold, None]) -> list[Hold]:
+def _live(holds: list[Hold]) -> list[Hold]:
     return [hold for hold in holds.copy() if hold.held and not hold.is_abandoned(holds)]
 
 

@@ -63,11 +63,6 @@ class Meter:
     def reset_mutex(self) -> None:
         self._mutex = primitives.new_mutex()
 
-    def count_write(self, seconds: float) -> None:
-        self.total_write += seconds
-        if seconds > self.longest_write:
-            self.longest_write = seconds
-
     def count_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
         with self._mutex:
             self._contended += 1
