@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import time
-import types
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar, Unpack
 
@@ -95,13 +94,6 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
         return cache.wait_for(
             self._cache, lambda version: predicate(AgentVersion(version)), timeout, _CLOCK_CHECK
         )
-
-    @property
-    def _publisher(self) -> Any:
-        return types.SimpleNamespace(close=lambda: close_subscriptions(self, time.monotonic() + 5))
-
-    def _withdraw(self, make_error: Callable[[], Exception]) -> None:
-        withdraw(self, make_error)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {cache.describe(self._cache, 'agents')}>"
