@@ -23,7 +23,7 @@ S = TypeVar("S")
 
 FORKED = "the connection was inherited through fork(): connect again in the child"
 _RETRY_PAUSE = 1.0
-_GATHER = 0.002  # between writes, so that a storm of updates takes the lock in batches
+_GATHER = 0.0015  # at least, between writes, so that a storm takes the lock in batches
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -171,9 +171,13 @@ class Follower(Generic[V, S]):
     # On the follower's thread
 
     def _write(self) -> None:
+        written_at = 0.0
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._pending or self._closed)
+            if (pause := written_at + _GATHER - time.monotonic()) > 0:
+                time.sleep(pause)
+            with self._changed:
                 batch = self._writing = self._pending
                 self._pending = None
                 if batch is None or self._closed:
@@ -192,7 +196,7 @@ class Follower(Generic[V, S]):
                     self._lost_at, self._failure = None, ""
                 self._changed.notify_all()
             del batch  # a load is large, and the next update may be far off
-            time.sleep(_GATHER)
+            written_at = time.monotonic()
 
     # On any thread
 

@@ -18,13 +18,21 @@ class Inbox:
         self.arriving_since: float | None = None
         self._remote = remote
         self._decoder = Decoder()
-        self._has_answered = False
+        self._buffer = memoryview(bytearray(READ_SIZE))
+        self._has_answered = self._is_drained = False
         self._midway_since: float | None = None
 
-    def take(self, data: bytes) -> None:
-        """Raise ValueError on junk."""
+    def read(self, sock: socket.socket) -> int:
+        """Return how many bytes came. Raise OSError, or ValueError on junk."""
+        if self._is_drained:  # spares a system call, after which we would wait for the GIL
+            self._is_drained = False
+            raise BlockingIOError
+        size = sock.recv_into(self._buffer)
+        if not size:
+            raise ConnectionResetError("the server closed the connection")
         now = time.monotonic()
-        whole = self._decoder.feed(data)
+        whole = self._decoder.feed(bytes(self._buffer[:size]))
+        self._is_drained = size < READ_SIZE and not self._decoder.is_midway
         if whole or self._midway_since is None:
             self._midway_since = time.monotonic() if self._decoder.is_midway else None
         if self.arriving_since is None and (
@@ -33,6 +41,7 @@ class Inbox:
             self.arriving_since = now
         self._has_answered |= bool(whole)
         self.messages.extend(whole)
+        return size
 
     def handed_on(self) -> None:
         if not self.messages:
@@ -42,10 +51,3 @@ class Inbox:
         if self._has_answered:
             return f"lost {self._remote.text}: {describe(error)}"
         return str(explain(self._remote, error))
-
-
-def receive(sock: socket.socket) -> bytes:
-    data = sock.recv(READ_SIZE)
-    if not data:
-        raise ConnectionResetError("the server closed the connection")
-    return data

@@ -27,7 +27,7 @@ from ovsdbapp.backend.ovs_idl import connection
 
 from rwcache._locking import primitives
 from rwcache.ovn._client.cluster import Vetting
-from rwcache.ovn._client.inbox import NOT_NOW, Inbox, receive
+from rwcache.ovn._client.inbox import NOT_NOW, Inbox
 from rwcache.ovn._client.log import SparseLog
 from rwcache.ovn._client.remotes import Remote, explain
 from rwcache.ovn._client.schema import FIRST_PATIENCE, Database
@@ -40,6 +40,9 @@ _CONNECT_TIMEOUT = 3.0
 _BACKOFF_MS = (1000, 2000)
 _LONGEST_POLL_MS = 3_600_000  # poll() takes a C int
 _READS_A_TURN = 16  # so that a message without end cannot hold the thread
+# Waking up costs more than an update does. So above this many a second, we let a few gather.
+_STORM = 700
+_GATHER = 0.002
 _FROM_SCRATCH = str(UUID(int=0))
 _ECHO = '{"id":"echo","method":"echo","params":[]}'  # python-ovs ignores the reply to this id
 _GREETING = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR_REQUESTED)
@@ -113,9 +116,7 @@ class _Connection(jsonrpc.Connection):
                 if self.input or self.status:
                     break
                 with self._socket_lock:
-                    data = receive(self.stream.socket)
-                self.received_bytes += len(data)
-                self.inbox.take(data)
+                    self.received_bytes += self.inbox.read(self.stream.socket)
             if self.status or not self.input:
                 return self.status or errno.EAGAIN, None
             message = jsonrpc.Message.from_json(self.input.popleft())
@@ -217,6 +218,7 @@ class OwnIdl(connection.OvsdbIdl):
         self._server_row_type: RowType | None = None
         self._server_rows: dict[UUID, Row] = {}
         self._reload = False
+        self._ran_at = self._gather_until = 0.0
         self._patience = FIRST_PATIENCE
         self._log = SparseLog()
 
@@ -258,7 +260,10 @@ class OwnIdl(connection.OvsdbIdl):
     def wait(self, waiter: poller.Poller) -> None:
         if not primitives.is_patched():  # eventlet has no poll(), and its select() no limit
             waiter.poll = _Poll()
-        super().wait(waiter)
+        if (pause := self._gather_until - time.monotonic()) > 0 and not self.committing:
+            waiter.timer_wait(pause * 1000)
+        else:
+            super().wait(waiter)
         if self.alarm is not None:
             waiter.fd_wait(self.alarm, poller.POLLIN)
         if (limit := self._greeting_deadline()) is not None:
@@ -267,7 +272,7 @@ class OwnIdl(connection.OvsdbIdl):
     def run(self) -> bool:
         if self.closing and self.committing:
             raise OperationError("the connection was closed")
-        before, self.busy = self.change_seqno, True
+        before, was_in_sync, self.busy = self.change_seqno, self.in_sync(), True
         try:
             self._receive()
         except Exception as error:  # ovsdbapp would log it and call again, without a pause
@@ -280,12 +285,15 @@ class OwnIdl(connection.OvsdbIdl):
             listener.collect(reload)
         if self.in_sync():
             self._session.rpc.inbox.handed_on()
-            self._patience = FIRST_PATIENCE
-            for endpoint in self._endpoints.values():
-                endpoint.problem = ""
-            if not self.loaded.is_set():
+            if not was_in_sync:
+                self._patience = FIRST_PATIENCE
+                for endpoint in self._endpoints.values():
+                    endpoint.problem = ""
                 self.loaded.set()
-        self.busy = False
+        self.busy, now = False, time.monotonic()
+        if self.change_seqno - before > _STORM * (now - self._ran_at):
+            self._gather_until = now + _GATHER
+        self._ran_at = now
         return bool(before != self.change_seqno)
 
     def keep_alive(self) -> None:
