@@ -8,7 +8,7 @@ from uuid import UUID
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 from ovsdbapp.schema.ovn_southbound.impl_idl import OvnSbApiIdlImpl
 
-from benchmarks.shared.database import PATIENCE, filled_sandbox
+from benchmarks.shared.database import PATIENCE
 from benchmarks.shared.processes import in_fresh_process
 from benchmarks.shared.scoreboard import Row, compare
 from benchmarks.shared.timing import typical
@@ -16,7 +16,6 @@ from rwcache import ovn
 from rwcache.ovn.sandbox import Sandbox
 
 _PORTS_A_CHASSIS = 50
-_PORTS_A_DATAPATH = 5000
 _COLUMNS = ["logical_port", "chassis"]
 
 
@@ -27,7 +26,7 @@ class _Result(NamedTuple):
 
 
 def measure(ports: int) -> Iterator[Row]:
-    with filled_sandbox(max(ports // _PORTS_A_CHASSIS, 1)) as lab:
+    with Sandbox() as lab:
         chassis = _bind_ports(lab, ports)
         ours, theirs = (in_fresh_process(side, lab.sb, chassis) for side in (_mirror, _ovsdbapp))
     if not ours.found or ours.found != theirs.found:
@@ -39,18 +38,12 @@ def measure(ports: int) -> Iterator[Row]:
 
 def _bind_ports(lab: Sandbox, ports: int) -> UUID:
     """Return one of the chassis."""
-    query = {"op": "select", "table": "Chassis", "where": [], "columns": ["_uuid"]}
-    chassis = [row["_uuid"] for row in lab.transact(query)[0]["rows"]]
-    for key, start in enumerate(range(0, ports, _PORTS_A_DATAPATH), 1):
-        datapath = {"table": "Datapath_Binding", "row": {"tunnel_key": key}, "uuid-name": "d"}
-        rows = (
-            {"logical_port": f"port-{port:031d}", "chassis": chassis[port % len(chassis)]}
-            | {"datapath": ["named-uuid", "d"], "tunnel_key": port - start + 1}
-            for port in range(start, min(start + _PORTS_A_DATAPATH, ports))
-        )
-        inserts = [datapath, *({"table": "Port_Binding", "row": row} for row in rows)]
-        lab.transact(*({"op": "insert", **each} for each in inserts))
-    return UUID(chassis[0][1])
+    with lab.transaction() as changes:
+        for start in range(0, ports, _PORTS_A_CHASSIS):
+            numbers = range(start, min(start + _PORTS_A_CHASSIS, ports))
+            changes.add_chassis(f"c{start}", ports=[f"port-{number:031d}" for number in numbers])
+    query = {"op": "select", "table": "Chassis", "where": [["name", "==", "c0"]]}
+    return UUID(lab.transact(query)[0]["rows"][0]["_uuid"][1])
 
 
 def _mirror(sb: str, chassis: UUID) -> _Result:

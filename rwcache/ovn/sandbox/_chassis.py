@@ -53,10 +53,15 @@ class ChassisChanges:
         self._nb_cfg = nb_cfg
         self._options: dict[str, str] | None = None  # the database's, read on demand
         self._new_options: dict[str, str] = {}
+        self._datapath_key: int | None = None  # the highest in use, read on demand
 
-    def add_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
-        """Add a chassis whose agents have just answered the latest ping."""
+    def add_chassis(
+        self, name: str, *, ports: Iterable[str] = (), **settings: Unpack[Settings]
+    ) -> None:
+        """Add a chassis whose agents have just answered the latest ping, and ports bound to it."""
         _check(settings)
+        if isinstance(ports, str):
+            raise TypeError(f"ports must be a collection, not the text {ports!r}")
         counter = settings.get("nb_cfg", self._nb_cfg)
         options = cms_options(settings.get("gateway", False), settings.get("zones", ()))
         self._new_options[name] = options
@@ -84,6 +89,8 @@ class ChassisChanges:
         }
         for (table, row), label in zip(rows.items(), (encap, chassis, f"cp{number}"), strict=True):
             self.operations.append({"op": "insert", "table": table, "row": row, "uuid-name": label})
+        if ports := list(ports):
+            self._bind(ports, chassis)
 
     def update_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
         """Change what is given. None removes an agent's id, or a key of `external_ids`."""
@@ -132,6 +139,20 @@ class ChassisChanges:
                 self.update_chassis(
                     row["name"], nb_cfg=self._nb_cfg, heartbeat=time.time(), external_ids=counters
                 )
+
+    def _bind(self, ports: list[str], chassis: str) -> None:
+        """On a datapath of their own."""
+        if self._datapath_key is None:
+            keys = (row["tunnel_key"] for row in self._select("Datapath_Binding"))
+            self._datapath_key = max(keys, default=0)
+        self._datapath_key += 1
+        label = f"datapath{self._datapath_key}"
+        datapath = {"table": "Datapath_Binding", "row": {"tunnel_key": self._datapath_key}}
+        self.operations.append({"op": "insert", **datapath, "uuid-name": label})
+        shared = {"datapath": ["named-uuid", label], "chassis": ["named-uuid", chassis]}
+        for key, port in enumerate(ports, 1):
+            row = {"logical_port": port, "tunnel_key": key, **shared}
+            self.operations.append({"op": "insert", "table": "Port_Binding", "row": row})
 
     def _current_options(self, name: str) -> str:
         if name in self._new_options:

@@ -17,7 +17,11 @@ from rwcache.ovn.sandbox._daemons import Daemon, Yard, call, wait_until
 
 _SB, _NB = "OVN_Southbound", "OVN_Northbound"
 _QUIET = ("-vsyslog:off", "--syslog-method=null")
-_COLUMNS = {"Chassis": ["name", "other_config"], "Chassis_Private": ["name", "external_ids"]}
+_COLUMNS = {
+    "Chassis": ["name", "other_config"],
+    "Chassis_Private": ["name", "external_ids"],
+    "Datapath_Binding": ["tunnel_key"],
+}
 
 
 class Sandbox:
@@ -94,9 +98,11 @@ class Sandbox:
         yield changes
         self.transact(*changes.operations)
 
-    def add_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
+    def add_chassis(
+        self, name: str, *, ports: Iterable[str] = (), **settings: Unpack[Settings]
+    ) -> None:
         with self.transaction() as changes:
-            changes.add_chassis(name, **settings)
+            changes.add_chassis(name, ports=ports, **settings)
 
     def update_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
         with self.transaction() as changes:
