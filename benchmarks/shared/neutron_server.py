@@ -175,6 +175,10 @@ def deployment() -> Iterator[Deployment]:
         yield Deployment(yard, database)
 
 
+def has_uwsgi() -> bool:
+    return (_SCRIPTS / "uwsgi").exists()
+
+
 def set_last_ping(lab: Sandbox, year: int) -> None:
     """Neutron pings as it lists agents, if the last ping is old. A year to come stops that."""
     ids = ["map", [["neutron:liveness_check_at", f"{year}-01-01T00:00:00+00:00"]]]

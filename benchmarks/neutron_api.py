@@ -1,0 +1,138 @@
+"""What an API user gains from the drop-in: python -m benchmarks.neutron_api
+
+Two real API nodes, one stock and one with the drop-in, share a MariaDB and an OVN database. Each
+call goes to both in turn, over HTTP. Neutron's pings are held back, so that no call is timed
+during a round of heartbeats.
+"""
+
+import importlib.util
+import itertools
+import sys
+import time
+from collections.abc import Callable
+
+from benchmarks.shared import neutron_server, scoreboard
+from benchmarks.shared.agents import Chassis
+from benchmarks.shared.database import PATIENCE, filled_sandbox
+from benchmarks.shared.flags import within
+from benchmarks.shared.neutron_server import Reply, Worker
+from benchmarks.shared.scoreboard import Row, compare
+from rwcache._terminal import Parser
+
+_FEWEST_PAIRS = 3
+_MOST_PAIRS = 25
+_FEWEST_CHASSIS = 2 * (_MOST_PAIRS + 1) + 1  # each delete takes one, and the first must stay
+
+Call = Callable[[Worker], Reply]
+
+
+def calls(chassis: int, network_id: str) -> dict[str, Call]:
+    """Each call checks its answer, so that a quick failure cannot pass for a gain."""
+    target = Chassis(0)
+    doomed = map(Chassis, itertools.count(1))
+
+    def port(host: str, vif_type: str) -> Call:
+        def create(worker: Worker) -> Reply:
+            reply = worker.create("port", {"network_id": network_id, "binding:host_id": host})
+            _check(reply.body["port"]["binding:vif_type"], vif_type)
+            worker.expect("DELETE", f"ports/{reply.body['port']['id']}")
+            return reply
+
+        return create
+
+    def agents(query: str, count: int) -> Call:
+        def get(worker: Worker) -> Reply:
+            reply = worker.expect("GET", f"agents?{query}")
+            _check(len(reply.body["agents"]), count)
+            return reply
+
+        return get
+
+    path, description = f"agents/{target.name}", {"agent": {"description": "in repair"}}
+    return {
+        "create a bound port": port(target.host, "ovs"),
+        "create an unbound port (control)": port("", "unbound"),
+        "list all agents": agents("", 2 * chassis),
+        "list one host's agents": agents(f"host={target.host}", 2),
+        "show an agent": lambda worker: worker.expect("GET", path),
+        "describe an agent": lambda worker: worker.expect("PUT", path, description),
+        "delete an agent": lambda worker: worker.expect("DELETE", f"agents/{next(doomed).name}"),
+    }
+
+
+def measure(chassis: int, seconds: float) -> list[Row]:
+    with filled_sandbox(chassis) as lab, neutron_server.deployment() as neutron:
+        neutron_server.set_last_ping(lab, 3000)
+        stock = neutron.start("stock", lab, drop_in=False).workers()
+        ours = neutron.start("ours", lab, drop_in=True).workers()
+        for worker in stock + ours:
+            _wait_until_loaded(worker, chassis)
+        network_id = ours[0].create("network", {}).body["network"]["id"]
+        return [
+            compare(
+                f"{work}, {chassis:,} chassis",
+                "stock",
+                _time_pairs(call, ours[0], stock[0], seconds),
+                None,
+            )
+            for work, call in calls(chassis, network_id).items()
+        ]
+
+
+def _time_pairs(
+    call: Call, ours: Worker, stock: Worker, seconds: float
+) -> list[tuple[float, float]]:
+    for worker in (ours, stock):  # the first call of a kind imports and compiles
+        call(worker)
+    pairs: list[tuple[float, float]] = []
+    end = time.monotonic() + seconds
+    while len(pairs) < _FEWEST_PAIRS or (len(pairs) < _MOST_PAIRS and time.monotonic() < end):
+        # Each goes first in turn, since a call leaves the other workers some events to handle.
+        order = (stock, ours) if len(pairs) % 2 else (ours, stock)
+        times = {worker: call(worker).seconds for worker in order}
+        pairs.append((times[ours], times[stock]))
+    return pairs
+
+
+def _wait_until_loaded(worker: Worker, chassis: int) -> None:
+    """A worker serves before it has handled the events that fill a stock cache."""
+    deadline = time.monotonic() + PATIENCE
+    while len(worker.expect("GET", "agents?fields=id").body["agents"]) < 2 * chassis:
+        if time.monotonic() > deadline:
+            raise TimeoutError("an API worker never listed all the agents")
+        time.sleep(1)
+
+
+def _check(found: object, expected: object) -> None:
+    if found != expected:
+        raise RuntimeError(f"Neutron answered {found!r}, where {expected!r} is right")
+
+
+def main() -> int:
+    parser = Parser(prog="python -m benchmarks.neutron_api", description=__doc__)
+    parser.add_argument(
+        "--chassis",
+        type=within(int, 20_000),
+        nargs="+",
+        default=[1000, 5000],
+        help="the sizes of site to measure (default 1000 5000)",
+    )
+    parser.add_argument(
+        "--seconds",
+        type=within(float, 600),
+        default=8.0,
+        help=f"how long to time each call, in {_FEWEST_PAIRS} to {_MOST_PAIRS} pairs (default 8)",
+    )
+    given = parser.parse_args()
+    if min(given.chassis) < _FEWEST_CHASSIS:
+        parser.error(f"--chassis must be at least {_FEWEST_CHASSIS}, to have enough to delete")
+    missing = [name for name in ("neutron", "pymysql") if not importlib.util.find_spec(name)]
+    if missing or not neutron_server.has_uwsgi():
+        parser.error("this needs rwcache's extra [neutron], and the packages pymysql and uwsgi")
+    for size in given.chassis:
+        scoreboard.show(measure(size, given.seconds))
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
