@@ -5,12 +5,20 @@ from __future__ import annotations
 import dataclasses
 import weakref
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
-from typing import Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from rwcache.errors import DuplicateKeyError
 
 K = TypeVar("K")
 V = TypeVar("V")
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    # mypy cannot infer the argument of a lambda that is wrapped, and would reject it.
+    Wrapped = typing_extensions.TypeVar("Wrapped", default=Any)
+else:
+    Wrapped = TypeVar("Wrapped")
 
 IndexFunction = Callable[[V], Hashable]
 
@@ -22,16 +30,16 @@ _SMALL = 8
 
 
 @dataclasses.dataclass(frozen=True)
-class MultiIndex(Generic[V]):
+class MultiIndex(Generic[Wrapped]):
     """An index that files a value under each of the keys that `keys(value)` gives."""
 
-    keys: Callable[[V], Iterable[Hashable] | None]
+    keys: Callable[[Wrapped], Iterable[Hashable] | None]
 
     def __post_init__(self) -> None:
         if not callable(self.keys):
             raise TypeError(f"MultiIndex needs a function, not {self.keys!r}")
 
-    def __call__(self, value: V) -> tuple[Hashable, ...]:
+    def __call__(self, value: Wrapped) -> tuple[Hashable, ...]:
         keys = self.keys(value)
         if isinstance(keys, str | bytes):
             raise TypeError(f"a MultiIndex function must give several keys, not the text {keys!r}")
@@ -39,16 +47,16 @@ class MultiIndex(Generic[V]):
 
 
 @dataclasses.dataclass(frozen=True)
-class UniqueIndex(Generic[V]):
+class UniqueIndex(Generic[Wrapped]):
     """An index in which no two values may share a key. That is judged when a write commits."""
 
-    function: Callable[[V], Hashable]
+    function: Callable[[Wrapped], Hashable]
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise TypeError(f"UniqueIndex needs a function, not {self.function!r}")
 
-    def __call__(self, value: V) -> Hashable:
+    def __call__(self, value: Wrapped) -> Hashable:
         return self.function(value)
 
 

@@ -15,7 +15,7 @@ class Load:
     """The loading thread holds `running`, so that its end is one uninterruptible call."""
 
     def __init__(self) -> None:
-        self.running = threading.RLock()
+        self.running = primitives.new_owned_latch()
         self.retiring = primitives.new_mutex()
         self.thread = threading.get_ident()
         self.over = False

@@ -28,6 +28,11 @@ def new_latch() -> Latch:
     return threading.Lock()  # looked up now, because eventlet replaces it
 
 
+def new_owned_latch() -> _thread.RLock:
+    """One that only its holder can release, and that others may wait for as long as they like."""
+    return threading.RLock()
+
+
 def new_mutex() -> _thread.RLock:
     """For short sections that never wait. It is C code, so no exception can cut its release short.
 

@@ -31,6 +31,17 @@ def test_an_example_prints_what_the_page_says(program, output):
     assert (done.returncode, done.stdout) == (0, output), done.stderr
 
 
+def test_the_examples_pass_strict_mypy(tmp_path):
+    pytest.importorskip("mypy")
+    for example in EXAMPLES:
+        name = re.sub(r"\W", "_", example.id)
+        (tmp_path / f"{name}.py").write_text(example.values[0])
+    files = [*tmp_path.glob("*.py"), ROOT / "tests/data/typed_use.py"]
+    options = ("--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache/docs")
+    done = python("-m", "mypy", "--strict", *options, *files, MYPYPATH=str(ROOT))
+    assert done.returncode == 0, done.stdout
+
+
 def test_the_command_line_examples_run():
     with Sandbox(northd=True) as lab:
         lab.start_controller("real-1", host="compute-1")

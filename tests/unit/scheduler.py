@@ -4,6 +4,7 @@ The lock's code and the libraries' run unchanged. Underneath them, the primitive
 are simulated, and a trace function can switch threads before any line.
 """
 
+import collections
 import contextlib
 import math
 import random
@@ -33,6 +34,7 @@ class Actor:
         self.done = False
         self.blocked_on = None
         self.deadline = None
+        self.interruptible = False
         self.verdict = None  # how its wait ended, if not by getting the lock
 
 
@@ -56,6 +58,7 @@ class Scheduler:
         simulated = {
             "new_latch": lambda: Lock(self, reentrant=False),
             "new_mutex": lambda: Lock(self, reentrant=True),
+            "new_owned_latch": lambda: Lock(self, reentrant=True),
             "now": lambda: self.now,
             "has_gil": lambda: False,  # threads switch here anyway, so none need offer to
         }
@@ -67,7 +70,10 @@ class Scheduler:
         ):
             yield
 
-    def run(self, programs):
+    def run(self, programs, helper=None):
+        """`helper` is a condition, and what one more thread does whenever that is true."""
+        if helper:
+            programs = [*programs, self._help(len(programs), *helper)]
         self._actors = [Actor(number) for number in range(len(programs))]
         threads = [
             threading.Thread(target=self._act, args=pair, name=str(pair[0].number), daemon=True)
@@ -82,6 +88,14 @@ class Scheduler:
         self._current = None
         if self.failure:
             raise self.failure
+
+    def _help(self, others, has_work, work):
+        while True:
+            sys.settrace(None)
+            self.switch_until(lambda: has_work() or all(a.done for a in self._actors[:others]))
+            if not has_work():
+                return
+            yield work
 
     def _act(self, actor, program):
         actor.baton.acquire()
@@ -130,12 +144,13 @@ class Scheduler:
         ready = [a for a in waiting if a.verdict or not (a.blocked_on and a.blocked_on.depth)]
         blocked = [actor for actor in waiting if actor not in ready]
         timed = [actor for actor in blocked if actor.deadline is not None]
+        victims = [actor for actor in blocked if actor.interruptible]
         if timed and (not ready or self.chance.random() < 0.1):
             actor = min(timed, key=lambda actor: actor.deadline)
             self.now, actor.verdict = max(self.now, actor.deadline), "timeout"
             ready.append(actor)
-        elif ready and blocked and self._interrupts_waits and self.chance.random() < 0.04:
-            self.chance.choice(blocked).verdict = "interrupt"
+        elif ready and victims and self._interrupts_waits and self.chance.random() < 0.04:
+            self.chance.choice(victims).verdict = "interrupt"
         if not ready:
             self.failure = self.failure or Stuck("every thread waits: a wake-up was lost")
         self._current = self.chance.choice(ready or waiting)
@@ -147,13 +162,12 @@ class Scheduler:
         return bool(actor.blocked_on and actor.blocked_on.depth)
 
     def switch_until(self, condition):
-        while not condition():
-            if self.failure:
-                raise Abort
-            self.switch()
+        """Sleep until the other threads have made the condition true."""
+        self.block(Condition(condition), -1, interruptible=False)
 
-    def block(self, lock, timeout):
+    def block(self, lock, timeout, interruptible=True):
         actor = self._current
+        actor.interruptible = interruptible
         actor.blocked_on, actor.deadline = lock, None if timeout < 0 else self.now + timeout
         try:
             while lock.depth and not actor.verdict:
@@ -165,6 +179,35 @@ class Scheduler:
             return not actor.verdict
         finally:
             actor.blocked_on = actor.verdict = None
+
+
+class Condition:
+    """Looks like a lock that is held until a condition of the test's own is true."""
+
+    def __init__(self, is_true):
+        self._is_true = is_true
+
+    @property
+    def depth(self):
+        tracer = sys.gettrace()
+        sys.settrace(None)
+        try:
+            return not self._is_true()
+        finally:
+            sys.settrace(tracer)
+
+
+def each_seed(config, play, share=1.0):
+    """Play that share of the schedules that were asked for, and add up what they count."""
+    first, count = config.getoption("seed"), math.ceil(config.getoption("schedules") * share)
+    total = collections.Counter()
+    for seed in range(first, first + count):
+        try:
+            total.update(play(seed))
+        except BaseException as error:
+            error.add_note(f"replay this test with: --seed {seed} --schedules 1")
+            raise
+    return total
 
 
 class Lock:
@@ -185,7 +228,7 @@ class Lock:
 
     def __enter__(self):
         if self.depth and not self._is_owned():
-            self._scheduler.block(self, -1)
+            self._scheduler.block(self, -1, interruptible=False)
         self._owner = threading.get_ident()
         self.depth += 1
 

@@ -6,12 +6,24 @@ import pickle
 
 import pytest
 
-from rwcache import LockTimeout, LockUpgradeError, MultiIndex, RWCache, RWLock
+from rwcache import (
+    DuplicateKeyError,
+    LockTimeout,
+    LockUpgradeError,
+    MultiIndex,
+    RWCache,
+    RWLock,
+    UniqueIndex,
+)
 from tests.support import breathe, enter, until_waiting
 
 
 class Labelled(RWCache):
     pass
+
+
+class Slotted(RWCache):
+    __slots__ = ("__secret", "label", "unset")
 
 
 @pytest.fixture
@@ -187,14 +199,31 @@ def test_a_copy_is_independent(clone):
     assert (other.lookup("all", "y"), original.lookup("all", "y")) == (["xy", "yz"], ["xy"])
 
 
-def test_a_pickle_of_format_1_opens():
-    stored = (
-        b"ccopy_reg\n_reconstructor\n(crwcache\nRWCache\nc__builtin__\nobject\nNtR(dVformat\nI1\n"
-        b"sVdata\n(dVa\nVxy\nssVindexes\n(dVn\nc__builtin__\nlen\nssVbackend\nVfair\n"
-        b"sVwarn_after\nF5.0\nsVattributes\n(dsb."
-    )
-    assert pickle.loads(stored).lookup("n", 2) == ["xy"]
-    assert b"rwcache._" not in pickle.dumps(RWCache(indexes={"n": MultiIndex(list)}))
+@pytest.mark.parametrize("clone", [RWCache.copy, lambda c: pickle.loads(pickle.dumps(c))])
+def test_a_copy_keeps_slots_and_unique_indexes(clone):
+    original = Slotted({"a": "xy"}, indexes={"whole": UniqueIndex(str)})
+    original.label, original._Slotted__secret = "mine", 1
+    other = clone(original)
+    assert (other.label, other._Slotted__secret, hasattr(other, "unset")) == ("mine", 1, False)
+    with pytest.raises(DuplicateKeyError):
+        other["b"] = "xy"
+
+
+def test_a_unique_index_is_judged_at_the_commit():
+    indexes = {"first": UniqueIndex(operator.itemgetter(0)), "all": UniqueIndex(MultiIndex(list))}
+    cache = RWCache({"a": "xy", "b": "z"}, indexes=indexes)
+    with cache.write() as txn:
+        txn["a"], txn["b"] = txn["b"], txn["a"]
+    with pytest.raises(ValueError, match="'all' would have 'y' twice: for the keys 'b' and 'c'"):
+        cache["c"] = "y"
+    with pytest.raises(DuplicateKeyError):
+        RWCache({"a": "x", "b": "x"}, indexes=indexes)
+    assert (cache, cache.generation) == ({"a": "z", "b": "xy"}, 1)
+
+
+def test_every_view_can_be_reversed(cache):
+    views = (cache, cache.keys(), cache.values(), cache.items())
+    assert [next(reversed(view)) for view in views] == ["b", "b", "xz", ("b", "xz")]
 
 
 def test_repr_never_blocks(cache, threads):

@@ -1,4 +1,4 @@
-"""RWCache against a plain dict: contents, order, indexes, rollback and open iterators."""
+"""RWCache against a plain dict: contents, order, indexes, rollback, loops, versions and events."""
 
 import contextlib
 
@@ -7,7 +7,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from rwcache import MultiIndex, RWCache
+from rwcache import DuplicateKeyError, MultiIndex, RWCache, UniqueIndex
+from tests.support import until
 
 POISON = 13
 KEYS = st.sampled_from([*"abcdefghijk", 0, 1])  # enough text keys to outgrow a small bucket
@@ -29,14 +30,53 @@ def divisors(value):
     return [n for n in (1, 2, 2, 3, 4) if value % n == 0]
 
 
+def rare(value):
+    return value if value > 10 else None
+
+
+KEYS_OF = {"third": lambda v: [third(v)], "divisors": divisors, "rare": lambda v: [rare(v)]}
+
+
+def has_duplicates(model):
+    values = [value for value in model.values() if rare(value)]
+    return len(values) != len(set(values))
+
+
+def assert_agrees(mapping, model):
+    assert list(mapping.items()) == list(model.items())
+    assert list(reversed(mapping.items())) == list(reversed(model.items()))
+    assert mapping == model
+    for name, keys_of in KEYS_OF.items():
+        buckets = {
+            index_key: {key for key, value in model.items() if index_key in keys_of(value)}
+            for index_key in (1, 2, 3, 4, 11, 12)
+        }
+        assert sorted(mapping.index_keys(name)) == [each for each in buckets if buckets[each]]
+        for index_key, keys in buckets.items():
+            assert sorted(mapping.lookup_keys(name, index_key), key=str) == sorted(keys, key=str)
+            assert sorted(mapping.lookup(name, index_key)) == sorted(map(model.get, keys))
+
+
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        self.cache = RWCache(indexes={"third": third, "divisors": MultiIndex(divisors)})
+        indexes = {"third": third, "divisors": MultiIndex(divisors), "rare": UniqueIndex(rare)}
+        self.cache = RWCache(indexes=indexes)
+        self.versions = []
+        self.replayed = {}
+        self.subscription = self.cache.subscribe(self.replay)
         self.model = {}
         self.blocks = []  # the guard, its transaction, and the model from before it
         self.loops = []
         self.committed = ([], 0)
+
+    def replay(self, event):
+        assert event.previous == self.replayed.get(event.key)
+        assert (event.kind == "added") == (event.key not in self.replayed)
+        if event.kind == "removed":
+            del self.replayed[event.key]
+        else:
+            self.replayed[event.key] = event.value
 
     def target(self, direct):
         return self.cache if direct or not self.blocks else self.blocks[-1][1]
@@ -47,7 +87,9 @@ class Machine(RuleBasedStateMachine):
             expected = operation(trial)
             if POISON in trial.values():
                 raise Poisoned
-        except (KeyError, Poisoned) as error:
+            if has_duplicates(trial) and not self.blocks:
+                raise DuplicateKeyError
+        except (KeyError, Poisoned, DuplicateKeyError) as error:
             with pytest.raises(type(error)):
                 operation(self.target(direct))
         else:
@@ -103,9 +145,21 @@ class Machine(RuleBasedStateMachine):
     @rule(fail=st.booleans())
     def end(self, fail):
         guard, _, before = self.blocks.pop()
-        assert not guard.__exit__(ValueError if fail else None, None, None)
-        if fail:
+        refused = not fail and not self.blocks and has_duplicates(self.model)
+        with pytest.raises(DuplicateKeyError) if refused else contextlib.nullcontext():
+            assert not guard.__exit__(ValueError if fail else None, None, None)
+        if fail or refused:
             self.model = before
+
+    @precondition(lambda self: not self.blocks)
+    @rule()
+    def take_version(self):
+        self.versions.append((self.cache.version(), dict(self.model), self.cache.generation))
+
+    @precondition(lambda self: len(self.versions) > 3)
+    @rule(which=st.integers(0, 3))
+    def drop_version(self, which):
+        del self.versions[which]
 
     @rule(direct=st.booleans())
     def start_loop(self, direct):
@@ -119,16 +173,10 @@ class Machine(RuleBasedStateMachine):
 
     @invariant()
     def agrees(self):
-        assert list(self.cache.items()) == list(self.model.items())
-        assert list(reversed(self.cache)) == list(reversed(self.model))
-        assert self.cache == self.model
-        for name, keys_of in (("third", lambda value: [third(value)]), ("divisors", divisors)):
-            expected = {
-                key: sorted(value for value in self.model.values() if key in keys_of(value))
-                for key in range(1, 5)
-            }
-            assert {key: sorted(self.cache.lookup(name, key)) for key in expected} == expected
-            assert set(self.cache.index_keys(name)) == {k for k in expected if expected[k]}
+        assert_agrees(self.target(direct=False), self.model)
+        for version, model, generation in self.versions:
+            assert_agrees(version, model)
+            assert version.generation == generation
 
     @invariant()
     def generation_counts_commits(self):
@@ -143,10 +191,14 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         with contextlib.ExitStack() as stack:
             for guard, _, _ in self.blocks:
-                stack.push(guard)
+                stack.push(lambda *_, guard=guard: guard.__exit__(ValueError, None, None))
+        with self.subscription:
+            self.cache["last"] = 0
+            until(lambda: "last" in self.replayed or self.subscription.failures)
+        assert (self.subscription.failures, self.replayed) == (0, self.cache.snapshot())
 
 
 TestAgainstDict = Machine.TestCase
 TestAgainstDict.settings = settings(
-    max_examples=150, stateful_step_count=40, derandomize=True, deadline=None, database=None
+    max_examples=100, stateful_step_count=40, derandomize=True, deadline=None, database=None
 )

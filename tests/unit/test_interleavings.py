@@ -2,12 +2,13 @@
 
 import collections
 import contextlib
+import functools
 
 import pytest
 
 from rwcache import LockTimeout, RWLock
 from tests.support import GREEN, enter
-from tests.unit.scheduler import Scheduler
+from tests.unit.scheduler import Scheduler, each_seed
 
 pytestmark = pytest.mark.skipif(GREEN, reason="the scheduler traces real threads")
 
@@ -61,15 +62,8 @@ def play(backend, seed):
 
 @pytest.mark.timeout(3600)
 def test_schedules(backend, pytestconfig):
-    first, count = pytestconfig.getoption("seed"), pytestconfig.getoption("schedules")
-    total = collections.Counter()
-    for seed in range(first, first + count):
-        try:
-            total += play(backend, seed)[1]
-        except BaseException as error:
-            error.add_note(f"replay with: -k 'schedules and {backend}' --seed {seed} --schedules 1")
-            raise
-    if count >= 100:  # the schedules do reach successes, timeouts and interrupts
+    total = each_seed(pytestconfig, lambda seed: play(backend, seed)[1])
+    if pytestconfig.getoption("schedules") >= 100:  # they reach successes, timeouts and interrupts
         assert total["begun"] > total["ended"] > total["held"] > 0
 
 
@@ -77,3 +71,44 @@ def test_a_seed_replays_its_schedule(backend):
     histories = [[play(backend, seed)[0] for seed in range(10)] for _ in range(2)]
     assert histories[0] == histories[1]
     assert len(set(map(tuple, histories[0]))) == 10
+
+
+@pytest.mark.parametrize(
+    ("backend", "order"),
+    [
+        ("fair", "r1 w1 r2 w2 w3"),
+        ("write", "w1 w2 w3 r r"),
+        ("oslo", "w1 w2 w3 r r"),
+        ("read", "r r w1 w2 w3"),
+    ],
+)
+def test_the_backend_decides_who_goes_next(backend, order):
+    """Whichever of the woken threads runs first."""
+    arrivals = ["r1", "w1", "r2", "w2", "w3"]
+
+    def serve(seed):
+        scheduler, served = Scheduler(seed, interrupts=False), []
+
+        def hold_until_all_wait():
+            with lock.write():
+                served.append("first")
+                scheduler.switch_until(lambda: has_arrived(len(arrivals)))
+
+        def has_arrived(number):
+            listed = len(lock.statistics().waiters) == number
+            return served and listed and (number == 0 or scheduler.is_blocked(number))
+
+        def arrive(number, name):
+            scheduler.switch_until(lambda: has_arrived(number))
+            with lock.read() if name[0] == "r" else lock.write():
+                served.append(name)
+
+        with scheduler.installed():
+            lock = RWLock(backend, warn_after=None)
+            programs = [[functools.partial(arrive, *each)] for each in enumerate(arrivals)]
+            scheduler.run([[hold_until_all_wait], *programs])
+        return served[1:]
+
+    for seed in range(25):
+        served = serve(seed)
+        assert len(served) == 5 and all(map(str.startswith, served, order.split())), (seed, served)

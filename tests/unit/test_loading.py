@@ -125,3 +125,80 @@ def test_an_interrupt_after_a_load_does_not_pin_its_value(monkeypatch):
         cache.get_or_load("k", str)
     del cache["k"]
     assert cache.get_or_load("k", str.upper) == cache["k"] == "K"
+
+
+def delete(cache):
+    with pytest.raises(KeyError):
+        del cache["k"]
+
+
+def store_and_delete(cache):
+    cache["k"] = "stored"
+    del cache["k"]
+
+
+def pop_in_a_nested_block(cache):
+    with cache.write(), cache.write() as txn:
+        txn.pop("k", None)
+
+
+@pytest.mark.parametrize(
+    "invalidate",
+    [
+        lambda cache: cache.pop("k", None),
+        delete,
+        RWCache.clear,
+        lambda cache: cache.replace({"other": 1}),
+        store_and_delete,
+        pop_in_a_nested_block,
+    ],
+)
+def test_an_invalidation_wins_over_a_load(threads, invalidate):
+    cache = RWCache()
+    loader, first = start_load(threads, cache, "stale")
+    waiter = threads.start(attempt, cache, "k", loader)
+    until(lambda: loads._awaited)
+    invalidate(cache)
+    later, last = start_load(threads, cache, "fresh")
+    loader.finish.set()
+    assert (first.result(PATIENCE), waiter.result(PATIENCE)) == ("stale", "stale")
+    assert "k" not in cache
+    later.finish.set()
+    assert last.result(PATIENCE) == cache["k"] == "fresh"
+
+
+def test_an_undone_or_unrelated_delete_cancels_nothing(threads):
+    cache = RWCache()
+    loader, first = start_load(threads, cache, "value")
+    cache.pop("other", None)
+    with cache.write(), pytest.raises(ZeroDivisionError), cache.write() as txn:
+        txn.clear()
+        raise ZeroDivisionError
+    loader.finish.set()
+    assert first.result(PATIENCE) == cache["k"] == "value"
+
+
+def test_the_timeout_is_for_another_threads_load(threads):
+    cache = RWCache()
+    loader, first = start_load(threads, cache, "value")
+    with pytest.raises(TimeoutError, match="did not load 'k'"):
+        cache.get_or_load("k", str, timeout=0.01)
+    assert cache.get_or_load("own", str, timeout=0) == "own"
+    loader.finish.set()
+    assert first.result(PATIENCE) == cache["k"] == "value"
+
+
+async def coroutine(key):
+    return key
+
+
+async def async_generator(key):
+    yield key
+
+
+@pytest.mark.parametrize("loader", [coroutine, lambda key: coroutine(key), async_generator])
+def test_an_async_loader_is_refused(loader):
+    cache = RWCache()
+    with pytest.raises(TypeError, match="async"):
+        cache.get_or_load("k", loader)
+    assert len(cache) == 0

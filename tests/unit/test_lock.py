@@ -46,9 +46,9 @@ def test_a_writer_waits_for_a_reader_on_the_fast_path(lock, threads):
 
 @pytest.mark.parametrize(
     ("backend", "order"),
-    [("fair", "r1 w1 r2 w2"), ("write", "w1 w2 r r"), ("oslo", "w1 w2 r r"), ("read", "r r w w")],
+    [("fair", "r1 w1 r2 w2"), ("write", "w1 w2 r r"), ("oslo", "w1 w2 r r"), ("read", "r r w1 w2")],
 )
-def test_the_backend_decides_who_goes_next(threads, backend, order):
+def test_real_threads_go_in_the_backends_order(threads, backend, order):
     lock, served = RWLock(backend), []
 
     def use(name):

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from rwcache import Agent, AgentRegistry, AgentType
+from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, RWCache
 from rwcache._cache import subscription as delivery
 from tests.support import PATIENCE, Interrupt, enter, until
 
@@ -120,3 +120,54 @@ def test_an_interrupt_while_publishing_neither_loses_nor_invents_events(registry
     assert "a" in registry
     put(registry, host="moved")
     assert kinds(events, 2) == ["added", "changed"]
+
+
+def test_events_follow_alive_when_the_wall_clock_steps(registry, events, monkeypatch):
+    clock, step = time.time, [0]
+    monkeypatch.setattr(time, "time", lambda: clock() + step[0])
+    put(registry, expires_at=clock() + 1000)
+    assert kinds(events, 1) == ["added"]
+    for step[0], kind in ((2000, "went-down"), (0, "came-up"), (2000, "went-down")):
+        assert kinds(events, 1) == [kind]
+        assert registry["a"].alive == (kind == "came-up")
+
+
+def test_a_cache_tells_what_each_commit_changed():
+    cache, events = RWCache({"old": None}), queue.Queue()
+    with cache.subscribe(events.put, initial=True):
+        cache["k"] = 1
+        cache["k"] = 1
+        with cache.write() as txn:
+            txn["k"] = 2
+            txn["brief"] = txn["k"] = 3
+            del txn["brief"]
+            with pytest.raises(RuntimeError, match="inside write"):
+                cache.subscribe(print)
+        cache.replace({"k": 3, "new": 4})
+        assert [events.get(timeout=PATIENCE) for _ in range(5)] == [
+            CacheEvent("added", "old", None),
+            CacheEvent("added", "k", 1),
+            CacheEvent("changed", "k", 3, previous=1),
+            CacheEvent("removed", "old", None),
+            CacheEvent("added", "new", 4),
+        ]
+
+
+def test_merged_events_still_replay_to_the_cache(monkeypatch):
+    monkeypatch.setattr(delivery, "BACKLOG_LIMIT", 5)
+    cache, go, replayed = RWCache(), threading.Event(), {}
+
+    def replay(event):
+        assert go.wait(PATIENCE)
+        assert event.previous == replayed.pop(event.key, None)
+        if event.kind != "removed":
+            replayed[event.key] = event.value
+
+    with cache.subscribe(replay) as slow:
+        for number in range(300):
+            cache[number % 7] = number
+            cache.pop(number % 5, None)
+        cache["last"] = 0
+        go.set()
+        until(lambda: "last" in replayed)
+    assert (slow.failures, replayed) == (0, cache.snapshot())

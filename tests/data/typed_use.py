@@ -1,0 +1,30 @@
+"""Checked by mypy, in test_docs. An ignore that is not needed is an error there."""
+
+from collections.abc import Sequence
+from typing import assert_type
+
+import rwcache
+
+
+def use(cache: rwcache.RWCache[str, int], registry: rwcache.AgentRegistry) -> None:
+    with cache.write() as txn:
+        for mapping in (cache, txn):
+            assert_type(mapping.get("k"), int | None)
+            assert_type(mapping.get("k", "none"), int | str)
+            assert_type(mapping.pop("k"), int)
+            assert_type(mapping.pop("k", None), int | None)
+            assert_type(mapping.setdefault("k", 1), int)
+            assert_type(mapping.lookup_keys("index", 1), Sequence[str])
+            mapping.update({"k": 1}, other=2)
+        txn.update({"k": "text"})  # type: ignore[arg-type]
+        cache.update(k="text")  # type: ignore[call-overload]
+    assert_type(cache.version()["k"], int)
+    assert_type(cache.wait_for(lambda version: version.get("k")), int)
+    assert_type(registry.wait_for(lambda agents: agents.find(host="h")), list[rwcache.Agent])
+    cache.subscribe(lambda event: assert_type(event.value, int))
+
+    @cache.lock.read()
+    def decorated(number: int) -> str:
+        return str(number)
+
+    assert_type(decorated(1), str)

@@ -1,0 +1,198 @@
+"""The cache under seeded schedules. Replay one with --seed N --schedules 1."""
+
+import collections
+import contextlib
+import threading
+
+import pytest
+
+from rwcache import RWCache, RWLock
+from tests.support import GREEN
+from tests.unit.scheduler import Scheduler, each_seed
+
+pytestmark = [
+    pytest.mark.skipif(GREEN, reason="the scheduler traces real threads"),
+    pytest.mark.timeout(3600),
+]
+
+UNCOMMITTED = -1
+
+
+class Undo(Exception):
+    pass
+
+
+class Bank:
+    """In each committed state, "a" and "b" are equal and not negative, and there are two keys."""
+
+    def __init__(self, scheduler, backend):
+        self.scheduler, self.chance = scheduler, scheduler.chance
+        lock = RWLock(backend, warn_after=None)
+        self.cache = RWCache({"a": 0, "b": 0}, indexes={"value": int}, lock=lock)
+        self.plain = RWCache({"k": 0}, lock=lock)
+        self.suspended = []
+
+    def check(self, state):
+        value = state["a"]
+        self.scheduler.switch()
+        assert value >= 0 and dict(state.items()) == {"a": value, "b": value}
+        assert sorted(state.lookup_keys("value", value)) == ["a", "b"]
+        assert list(state.index_keys("value")) == [value]
+
+    def scribble(self, txn):
+        value = txn.pop("b")
+        txn["a"] = txn["c"] = UNCOMMITTED
+        self.scheduler.switch()
+        txn["d"] = txn["e"] = UNCOMMITTED
+        return value
+
+    def commit(self):
+        with self.cache.write() as txn:
+            value = self.scribble(txn) + 1
+            del txn["c"], txn["d"], txn["e"]
+            txn.update(a=value, b=value)
+
+    def roll_back(self):
+        with contextlib.suppress(Undo), self.cache.write() as txn, self.plain.write() as plain:
+            plain["k"] = UNCOMMITTED
+            self.scribble(txn)
+            raise Undo
+
+    def write_plainly(self):
+        self.plain["k"] = 1
+
+    def read_without_the_lock(self):
+        for _ in range(3):
+            assert self.cache["b"] >= 0
+            assert self.cache.get("a") >= 0
+            assert self.plain["k"] >= 0
+            assert (len(self.cache), self.cache.lookup("value", UNCOMMITTED)) == (2, [])
+
+    def read(self):
+        with self.cache.read() as view:
+            self.check(view)
+
+    def borrow(self):
+        loop = iter(self.cache.values())
+        first = next(loop)
+        self.scheduler.switch()
+        assert first >= 0 and list(loop) == [first]
+
+    def take_a_version(self):
+        self.check(self.cache.version())
+
+    def block(self, guard):
+        with guard as value:
+            yield value
+
+    def end_out_of_order(self):
+        with contextlib.closing(self.block(self.cache.lock.write())) as earlier:
+            next(earlier)
+            with self.cache.write() as txn:
+                list(earlier)
+                value = self.scribble(txn)
+                txn.replace({"a": value, "b": value})
+
+    def hand_over(self):
+        """Begin a block, and leave it to whichever thread is next."""
+        write = self.chance.random() < 0.5
+        generator = self.block(self.cache.write() if write else self.cache.read())
+        try:
+            mapping = next(generator)
+            if write:
+                self.scribble(mapping)
+        except BaseException:
+            generator.close()
+            raise
+        self.suspended.append(generator)
+        del generator
+        try:
+            for _ in range(5):  # meanwhile it may be ended under our feet
+                with contextlib.suppress(RuntimeError):
+                    if write:
+                        mapping["f"] = UNCOMMITTED
+        finally:
+            lock = self.cache.lock
+            me = threading.current_thread().name
+            self.scheduler.switch_until(
+                lambda: me not in [user.thread for user in lock.statistics().holders]
+            )
+
+    def end_what_is_handed_over(self):
+        while self.suspended:
+            self.suspended.pop().close()
+
+
+def play(backend, seed):
+    scheduler = Scheduler(seed)
+    steps = ["commit", "roll_back", "roll_back", "write_plainly", "end_out_of_order", "hand_over"]
+    steps += ["read_without_the_lock"] * 3 + ["read", "borrow", "take_a_version"]
+    with scheduler.installed():
+        bank = Bank(scheduler, backend)
+        programs = [
+            [getattr(bank, name) for name in scheduler.chance.choices(steps, k=3)]
+            for _ in range(scheduler.chance.choice((2, 3, 3)))
+        ]
+        scheduler.run(programs, helper=(lambda: bank.suspended, bank.end_what_is_handed_over))
+        scheduler.calls_until_interrupt = 0
+        with bank.cache.write(timeout=0) as txn:
+            assert dict(txn.items()) == {"a": txn["a"], "b": txn["a"]}
+            assert txn["a"] <= bank.cache.generation
+    return collections.Counter(commits=bank.cache.generation)
+
+
+def test_no_schedule_shows_or_keeps_half_a_write(backend, pytestconfig):
+    assert each_seed(pytestconfig, lambda seed: play(backend, seed), share=0.4)["commits"]
+
+
+def test_no_schedule_loses_the_wake_up_of_wait_for(pytestconfig):
+    def wait_and_write(seed):
+        scheduler = Scheduler(seed, interrupts=False)
+        with scheduler.installed():
+            cache = RWCache(lock=RWLock(warn_after=None))
+
+            def relay(number):
+                cache.wait_for(lambda view: number == 0 or number - 1 in view)
+                cache[number] = None
+
+            scheduler.run([[lambda n=n: relay(n)] for n in range(3)])
+            assert list(cache) == [0, 1, 2]
+
+    each_seed(pytestconfig, wait_and_write)
+
+
+def store_and_delete(cache):
+    with cache.write() as txn:
+        txn["k"] = 1
+        del txn["k"]
+
+
+@pytest.mark.parametrize(
+    "invalidate",
+    [lambda c: c.pop("k", None), RWCache.clear, lambda c: c.replace({"x": 0}), store_and_delete],
+)
+def test_no_schedule_keeps_a_value_that_was_loaded_before_an_invalidation(pytestconfig, invalidate):
+    def load_and_invalidate(seed):
+        scheduler = Scheduler(seed, interrupts=False)
+        with scheduler.installed():
+            cache, source, outcomes = RWCache(lock=RWLock(warn_after=None)), ["old"], []
+
+            def loader(key):
+                value = source[0]
+                scheduler.switch()
+                return value
+
+            def load():
+                outcomes.append(cache.get_or_load("k", loader))
+
+            def change():
+                scheduler.switch()
+                source[0] = "new"
+                invalidate(cache)
+                assert cache.get_or_load("k", loader) == "new"
+
+            scheduler.run([[load], [load], [change]])
+            assert cache.get("k") == "new"
+            return collections.Counter(outcomes)
+
+    assert each_seed(pytestconfig, load_and_invalidate, share=0.25).keys() == {"old", "new"}

@@ -1,0 +1,37 @@
+"""What a release has pickled opens in every later one."""
+
+import datetime
+import pickle
+
+from rwcache import (
+    Agent,
+    AgentEvent,
+    AgentType,
+    CacheEvent,
+    EventKind,
+    MultiIndex,
+    RWCache,
+    UniqueIndex,
+)
+from tests.support import ROOT
+
+
+def test_a_file_of_format_1_opens():
+    """Release 0.1.0 wrote it."""
+    stored = pickle.loads((ROOT / "tests/data/format-1.pickle").read_bytes())
+    cache, beat = stored["cache"], datetime.datetime(2026, 1, 2, 3, 4, 5, tzinfo=datetime.UTC)
+    assert (cache, cache.lock.backend) == ({"a": "xy", "b": "xz"}, "write")
+    assert (cache.lookup("first", "x"), cache.lookup("all", "z")) == (["xy", "xz"], ["xz"])
+    agent = Agent(
+        "hv1", AgentType.GATEWAY, "compute-1", "hv1", ("az1",), "p:br", "rack 4", 7, beat, 1e9
+    )
+    assert stored["agent"].as_dict() == agent.as_dict()
+    assert stored["event"] == AgentEvent(EventKind.WENT_DOWN, agent, agent, merged=True)
+
+
+def test_no_pickle_names_a_private_module():
+    agent = Agent("a", AgentType.CONTROLLER, "h", "a")
+    cache = RWCache(indexes={"all": MultiIndex(list), "one": UniqueIndex(str)})
+    stored = pickle.dumps([cache, AgentEvent(EventKind.ADDED, agent), CacheEvent("added", 1, 2)])
+    assert b"rwcache._" not in stored
+    assert cache.__getstate__()["format"] == 1

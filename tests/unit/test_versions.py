@@ -1,0 +1,133 @@
+"""Versions and wait_for, beyond what test_cache_model compares with old copies of a dict."""
+
+import copy
+import pickle
+import time
+import tracemalloc
+import weakref
+
+import pytest
+
+from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
+from tests.support import ASLEEP, PATIENCE, assert_free, until, until_queued
+
+
+class Value:
+    def __init__(self, group=0):
+        self.group = group
+
+
+@pytest.fixture
+def cache(backend):
+    return RWCache({"a": 1, "b": 2}, indexes={"odd": lambda n: n % 2}, lock=RWLock(backend))
+
+
+def test_a_version_holds_no_lock_and_never_changes(cache, threads):
+    version = cache.version()
+    assert_free(cache.lock, threads)
+    threads.call(cache.update, {"a": 4, "c": 5})
+    threads.hold(cache.write(), inside=lambda txn: txn.clear())
+    assert (version, version.generation) == ({"a": 1, "b": 2}, 0)
+    assert (version.lookup("odd", 1), version.lookup_keys("odd", 0)) == ([1], ["b"])
+    assert repr(version) == "<CacheVersion: 2 items, generation 0>"
+    with pytest.raises(TypeError):
+        version["a"] = 0
+    with pytest.raises(KeyError, match="no index named"):
+        version.lookup("even", 1)
+    assert copy.copy(version) is version
+    with pytest.raises(TypeError, match="snapshot"):
+        pickle.dumps(version)
+
+
+@pytest.mark.parametrize("take", [lambda cache: dict(cache.version()), lambda c: dict(c.items())])
+def test_it_waits_for_the_write_under_way_but_not_for_the_next(cache, threads, take):
+    reader = threads.hold(cache.read())
+    first = threads.queue(cache.write(), "first", inside=lambda txn: txn.update(a=3))
+    until_queued(cache.lock, "first")
+    assert take(cache) == {"a": 1, "b": 2}
+    reader.leave()
+    first.wait()
+    threads.queue(cache.write(), "second", inside=lambda txn: txn.clear())
+    until_queued(cache.lock, "second")
+    taken = threads.start(take, cache, name="taker")
+    until_queued(cache.lock, "taker")
+    first.leave()
+    assert taken.result(PATIENCE) == {"a": 3, "b": 2}
+
+
+def test_a_version_inside_a_transaction_is_refused(cache):
+    with cache.write() as txn:
+        txn["a"] = 3
+        with pytest.raises(RuntimeError, match="may yet be undone"):
+            cache.version()
+    with cache.read():
+        assert cache.version()["a"] == 3
+
+
+def allocated_by(action):
+    tracemalloc.start()
+    try:
+        action()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_live_version_costs_one_copy_of_the_table_and_a_dead_one_none():
+    cache = RWCache({n: Value(n % 2) for n in range(20_000)}, indexes={"g": lambda v: v.group})
+    table = allocated_by(cache.snapshot)
+
+    def write():
+        cache[1] = Value(1 - cache[1].group)
+
+    write()
+    assert allocated_by(cache.version) < table / 20
+    assert allocated_by(write) < table / 20
+    version = cache.version()
+    assert table * 0.9 < allocated_by(write) < table * 1.1
+    assert allocated_by(write) < table / 20
+    old = weakref.ref(version[1])
+    del version
+    assert old() is None
+
+
+def test_a_registry_has_versions():
+    registry = AgentRegistry([Agent("a", AgentType.CONTROLLER, "h1", "a")])
+    version = registry.version()
+    with registry.write() as txn:
+        txn.put(Agent("a", AgentType.GATEWAY, "h2", "a"))
+    assert list(version) == version.find(host="h1") == [version.get("a")] == [version["a"]]
+    assert (len(version), version.find(host="h2"), version.generation) == (1, [], 0)
+
+
+def test_wait_for_gives_the_first_true_result(cache, threads):
+    assert cache.wait_for(lambda view: view.get("a"), timeout=0) == 1
+    waiting = threads.start(cache.wait_for, lambda view: view.get("k"), name="waiter")
+    until(lambda: "waiter" in ASLEEP)
+    with pytest.raises(ZeroDivisionError), cache.write() as txn:
+        txn["k"] = 7
+        raise ZeroDivisionError
+    cache["k"] = 0
+    cache["k"] = 9
+    assert waiting.result(PATIENCE) == 9
+
+
+def test_wait_for_times_out_even_behind_a_write(cache, threads):
+    with pytest.raises(TimeoutError, match=r"did not come true within 0\.01 s"):
+        cache.wait_for(lambda view: "k" in view, timeout=0.01)
+    with pytest.raises(ZeroDivisionError):
+        cache.wait_for(lambda view: 1 / 0)
+    threads.hold(cache.write())
+    with pytest.raises(TimeoutError):
+        cache.wait_for(len, timeout=0.01)
+
+
+@pytest.mark.parametrize("mode", ["read", "write"])
+def test_wait_for_is_refused_to_a_holder_of_the_lock(cache, mode):
+    with getattr(cache, mode)(), pytest.raises(RuntimeError, match="holds the lock"):
+        cache.wait_for(len)
+
+
+def test_the_clock_alone_can_end_a_registrys_wait():
+    agent = Agent("a", AgentType.CONTROLLER, "h", "a", expires_at=time.time() + 0.2)
+    assert AgentRegistry([agent]).wait_for(lambda now: now.find(alive=False), PATIENCE) == [agent]
