@@ -77,6 +77,8 @@ def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
         dataclasses.replace(base, workload=workload, strategy=name)
         for workload in dict.fromkeys(given.workload or DESCRIPTIONS)
         for name in dict.fromkeys(names)
+        # Neutron renders every agent to find a host, and cannot bear the default requests.
+        if given.strategy or (workload, name) != (API, "neutron")
     ]
     for name in names:
         if not strategies.is_installed(name):

@@ -8,6 +8,9 @@ how far it has got. A chassis that leaves has no row for that, so it uses the ma
 """
 
 import contextlib
+import json
+import select
+import socket
 import time
 import uuid
 from collections.abc import Mapping, Sequence
@@ -26,6 +29,7 @@ from rwcache.ovn.sandbox._chassis import addresses, ovsdb_map
 
 MARKER = "marker"
 _DATABASE = "OVN_Southbound"
+_MOST_UNANSWERED = 64  # a server stops reading from a client that lets answers pile up
 _METADATA = _rows.PYTHON_AGENTS[AgentType.METADATA]
 
 Operation = Mapping[str, object]
@@ -71,29 +75,53 @@ class _Transactions:
         return {"op": verb, "table": table, "where": where, **more}
 
 
+class _Pipeline:
+    """Sends without waiting for each answer, as separate controllers would."""
+
+    def __init__(self, stream: socket.socket) -> None:
+        self._stream, self._decoder = stream, jsonrpc.Decoder()
+        self._sent = 0
+        self.answered: list[float] = []  # when, on the monotonic clock
+
+    def send(self, operations: Sequence[Operation], moment: float) -> None:
+        message = {"id": self._sent, "method": "transact", "params": [_DATABASE, *operations]}
+        data = json.dumps(message).encode()
+        while (pause := moment - time.monotonic()) > 0:
+            if select.select([self._stream], [], [], pause)[0]:
+                self._receive()
+        self.wait(_MOST_UNANSWERED)
+        self._stream.sendall(data)
+        self._sent += 1
+
+    def wait(self, unanswered: int = 0) -> None:
+        while self._sent - len(self.answered) > unanswered:
+            self._receive()
+
+    def _receive(self) -> None:
+        if not (data := self._stream.recv(jsonrpc.READ_SIZE)):
+            raise ConnectionResetError("the server closed the connection")
+        for answer in self._decoder.feed(data):
+            results = answer["result"] or []
+            if answer["error"] or any(r and ("error" in r or r.get("count") == 0) for r in results):
+                raise RuntimeError(f"the server did not apply an event: {answer}")
+            self.answered.append(time.monotonic())
+
+
 def send(remote: str, cell: Cell, parent: Connection, far_end: Connection) -> None:
     """Say when ready, receive the origin, and at the end send when each event was committed."""
     far_end.close()  # or we would not notice if the parent died
-    schedule = events.schedule(cell)
-    with (
-        contextlib.suppress(EOFError, BrokenPipeError, KeyboardInterrupt),
-        jsonrpc.Client(parse_remote(remote)[0], schedule[-1].due + PATIENCE) as client,
-    ):
-        transactions = _Transactions(client)
+    schedule, server = events.schedule(cell), parse_remote(remote)[0]
+    with contextlib.suppress(EOFError, KeyboardInterrupt), server.open(PATIENCE) as stream:
+        with jsonrpc.Client(server, PATIENCE) as client:
+            transactions = _Transactions(client)
+        pipeline = _Pipeline(stream)
         parent.send("ready")
         origin = parent.recv()
-        committed = []
         for serial, event in enumerate(schedule, 1):
-            operations = transactions.of(event, serial)
-            if (pause := origin + max(event.due, cell.writers_begin) - time.monotonic()) > 0:
-                time.sleep(pause)
-            results = client.call("transact", _DATABASE, *operations)
-            committed.append(time.monotonic() - origin)
-            if any(
-                result and ("error" in result or result.get("count") == 0) for result in results
-            ):
-                raise RuntimeError(f"the server did not apply an event: {results}")
-        parent.send(committed)
+            moment = origin + max(event.due, cell.writers_begin)
+            pipeline.send(transactions.of(event, serial), moment)
+        pipeline.wait()
+        parent.send([moment - origin for moment in pipeline.answered])
 
 
 def reset(lab: Sandbox, cell: Cell) -> None:

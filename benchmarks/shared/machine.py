@@ -47,7 +47,7 @@ def describe() -> Machine:
         "system": f"{platform.system()} {platform.machine()}",
         "load": os.getloadavg()[0],
         "packages": versions,
-        "accelerated": getattr(rwcache, "accelerated", False),
+        "accelerated": rwcache.accelerated,
     }
 
 

@@ -37,7 +37,7 @@ def _main(group: str, fields: str) -> None:
     trial = Trial(*json.loads(fields))
     rows = []
     try:
-        if getattr(rwcache, "accelerated", False) == (trial.form == "accelerated"):
+        if rwcache.accelerated == (trial.form == "accelerated"):
             rows = list(GROUPS[group].measure(trial))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
