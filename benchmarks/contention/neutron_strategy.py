@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
 from benchmarks.contention.events import Changes
-from benchmarks.contention.strategies import Body, Strategy
+from benchmarks.contention.strategy import Body, Strategy
 from rwcache import Agent, AgentType
 from rwcache.ovn import _rows
 from rwcache.ovn.sandbox._chassis import cms_options

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from benchmarks.contention import workloads
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategies import Strategy
+from benchmarks.contention.strategy import Strategy
 from benchmarks.contention.workloads import WORKLOADS, Request
 from benchmarks.shared.agents import Chassis
 

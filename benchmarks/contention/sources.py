@@ -9,7 +9,7 @@ from typing import NamedTuple
 from benchmarks.contention import events, sender
 from benchmarks.contention.events import Changes, Event
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategies import Strategy
+from benchmarks.contention.strategy import Strategy
 from benchmarks.shared.database import PATIENCE, parse_remote
 from rwcache.ovn import _rows
 from rwcache.ovn._client import schema as _schema

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategies import Strategy
+from benchmarks.contention.strategy import Strategy
 from benchmarks.shared.agents import Chassis
 from rwcache import Agent
 
