@@ -53,7 +53,7 @@ class Feed(Follower[Node, int | None]):
         self, connection: link.Connection, apply: Apply, *, follow_nb_cfg: bool = True
     ) -> None:
         self._agents = _AgentSink(apply, follow_nb_cfg)
-        self.nodes = self.mirror = self._agents.nodes
+        self.nodes = self._agents.nodes
         super().__init__(connection, self._agents)
 
     @property
