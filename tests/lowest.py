@@ -3,6 +3,7 @@
 It changes the environment that it runs in, so it is meant for one of tox's.
 """
 
+import argparse
 import configparser
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     config = configparser.ConfigParser()
     config.read(Path(__file__).parent.parent / "setup.cfg")
     bounds = config["options"]["install_requires"] + config["options.extras_require"]["prometheus"]

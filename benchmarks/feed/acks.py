@@ -21,7 +21,8 @@ from rwcache import ovn
 from rwcache.ovn._client.schema import SOUTHBOUND
 
 _PAIRS = 3
-_CALM, _STORMY = 1000, 3000  # acks a second; at the first, most arrive alone
+_STORMY = 3000
+_RATES = (200, 1000, _STORMY)  # acks a second; at the first, each wakes the process anew
 _READERS = 4
 
 
@@ -32,7 +33,7 @@ def measure(chassis: int, seconds: float) -> Iterator[Row]:
             [in_fresh_process(side, lab.sb, seconds / 3) for side in (_our_cpu, _bare_cpu)]
             for _ in range(_PAIRS)
         ]
-        for at, rate in enumerate((_CALM, _STORMY)):
+        for at, rate in enumerate(_RATES):
             pairs = [(ours[at], theirs[at]) for ours, theirs in costs]
             yield compare(f"CPU for an ack, at {rate:,}/s", bare, pairs, 0.8, at_most=True)
         runs = [in_fresh_process(_keep_up, lab.sb, chassis, seconds) for _ in range(_PAIRS)]
@@ -45,8 +46,10 @@ def measure(chassis: int, seconds: float) -> Iterator[Row]:
 
 
 def _storms(sb: str, seconds: float) -> list[Storm]:
-    calm = Storm(sb, _CALM, seconds)
-    return [calm, Storm(sb, _STORMY, seconds, after=calm)]
+    storms: list[Storm] = []
+    for rate in _RATES:
+        storms.append(Storm(sb, rate, seconds, after=storms[-1] if storms else None))
+    return storms
 
 
 def _has_arrived(site: ovn.Site, storm: Storm) -> None:

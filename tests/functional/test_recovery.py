@@ -289,7 +289,7 @@ def test_close_has_one_deadline_for_all_that_holds_it_up(lab, site, threads):
 
 
 CLOSES_AT_EXIT = """
-import os, sys
+import os, sys, time
 from rwcache import ovn
 
 class Owner:
@@ -298,10 +298,11 @@ class Owner:
         self.site.agents.subscribe(repr)
         self.replica = ovn.mirror(sys.argv[1], {"Chassis": ovn.Table(["name"])})
 
-    def __del__(self, write=os.write):
+    def __del__(self, write=os.write, clock=time.monotonic):
+        start = clock()
         self.site.close()
         self.replica.close()
-        write(1, b"closed")
+        write(1, b"closed" if clock() - start < 5 else b"waited for frozen threads")
 
 owner = Owner()
 """
