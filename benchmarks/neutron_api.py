@@ -120,8 +120,8 @@ def main() -> int:
     parser.add_argument(
         "--seconds",
         type=within(float, 600),
-        default=8.0,
-        help=f"how long to time each call, in {_FEWEST_PAIRS} to {_MOST_PAIRS} pairs (default 8)",
+        default=5.0,
+        help=f"how long to time each call, in {_FEWEST_PAIRS} to {_MOST_PAIRS} pairs (default 5)",
     )
     given = parser.parse_args()
     if min(given.chassis) < _FEWEST_CHASSIS:
