@@ -1,11 +1,13 @@
 """A Site: one OVN deployment's registry, the state of its feed, and what can be done to it."""
 
 import dataclasses
+import operator
 import threading
 import time
 from collections.abc import Iterable
 from typing import Self
 
+from rwcache._agents.agent import Agent
 from rwcache._agents.registry import AgentRegistry, close_subscriptions, withdraw
 from rwcache._locking import fork
 from rwcache._locking.lock import RWLock
@@ -23,6 +25,8 @@ from rwcache.ovn.errors import ForkedError, OperationError, OvnError
 _ANSWER_TIME = 15.0  # Python agents answer a ping after up to 10 s
 _NORTHD_TIME = 1.0  # for passing a ping on, before we mention it
 _ANSWERS_OFF = f"controllers answer no pings: SB_Global has options:{ANSWERS_OPTION}=false"
+
+_fields_of = operator.attrgetter(*(field.name for field in dataclasses.fields(Agent)))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -132,11 +136,12 @@ class Site:
 
     def _apply(self, changes: Changes, nb_cfg: int | None) -> None:
         agents = self._agents
-        records = {
-            key: node and node.agent(node.member(key), nb_cfg, self._down_after)
-            for key, node in changes.items()
-        }
-        records = {key: agent for key, agent in records.items() if agent != agents.get(key)}
+        records: dict[str, Agent | None] = {}
+        for key, node in changes.items():
+            # An answer changes one agent of a node, and making an Agent costs more than this.
+            fields = node and node.fields(node.member(key), nb_cfg, self._down_after)
+            if fields != ((old := agents.get(key)) and _fields_of(old)):
+                records[key] = Agent(*fields) if fields else None
         if records:
             with agents.write() as txn:
                 if self._closed:

@@ -41,8 +41,8 @@ _BACKOFF_MS = (1000, 2000)
 _LONGEST_POLL_MS = 3_600_000  # poll() takes a C int
 _READS_A_TURN = 16  # so that a message without end cannot hold the thread
 # Waking up costs more than an update does. So above this many a second, we let a few gather.
-_STORM = 700
-_GATHER = 0.002
+_STORM = 350
+_GATHER = 0.005
 _FROM_SCRATCH = str(UUID(int=0))
 _ECHO = '{"id":"echo","method":"echo","params":[]}'  # python-ovs ignores the reply to this id
 _GREETING = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR_REQUESTED)
