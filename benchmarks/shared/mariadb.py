@@ -18,8 +18,8 @@ def private_mariadb(database: str = "") -> Iterator[str]:
     if not shutil.which("mariadbd", path="/usr/sbin"):
         root = _programs.root() / "mariadb"
         _programs.unpack(_PACKAGES, root)
-    with contextlib.closing(_daemons.Yard()) as yard:
-        socket, data = yard.path / "mysql.sock", yard.path / "data"
+    with contextlib.closing(_daemons.Workspace()) as workspace:
+        socket, data = workspace.path / "mysql.sock", workspace.path / "data"
         (data / database).mkdir(parents=True)  # to MariaDB, a folder is a database
         command = [
             str(root / "usr/sbin/mariadbd"),
@@ -35,5 +35,7 @@ def private_mariadb(database: str = "") -> Iterator[str]:
             *(["--user=root"] if os.geteuid() == 0 else []),
         ]
         environment = _programs.environment(root)
-        _daemons.Daemon(yard, "mariadb", command, environment, lambda _: socket.exists()).start()
+        _daemons.Daemon(
+            workspace, "mariadb", command, environment, lambda _: socket.exists()
+        ).start()
         yield f"mysql+pymysql://root@/{database}?unix_socket={socket}"

@@ -60,8 +60,8 @@ class Worker:
 class Server:
     """One API node. It is starting once it is made, and `workers()` waits until it serves."""
 
-    def __init__(self, yard: _daemons.Yard, name: str, config: Path) -> None:
-        self._yard = yard
+    def __init__(self, workspace: _daemons.Workspace, name: str, config: Path) -> None:
+        self._workspace = workspace
         self._name = name
         self._config = config
         # uWSGI numbers its sockets from 0 and its workers from 1.
@@ -106,7 +106,9 @@ class Server:
             "TMPDIR": home,
         }
         command = [str(_SCRIPTS / program), *arguments]
-        daemon = Daemon(self._yard, f"{self._name}-{program}", command, environment, lambda _: True)
+        daemon = Daemon(
+            self._workspace, f"{self._name}-{program}", command, environment, lambda _: True
+        )
         daemon.start()
         return daemon
 
@@ -114,15 +116,15 @@ class Server:
 class Deployment:
     """Neutron's database, and API nodes that share it."""
 
-    def __init__(self, yard: _daemons.Yard, database: str) -> None:
-        self._yard = yard
+    def __init__(self, workspace: _daemons.Workspace, database: str) -> None:
+        self._workspace = workspace
         self._database = database
         config = self._write("migration", {"database": {"connection": database}})
         manage = str(_SCRIPTS / "neutron-db-manage")
         _programs.run(manage, f"--config-file={config}", "upgrade", "heads")
 
     def start(self, name: str, lab: Sandbox, *, drop_in: bool) -> Server:
-        home = self._yard.path / name
+        home = self._workspace.path / name
         settings = {
             "DEFAULT": {
                 "host": name,
@@ -156,12 +158,12 @@ class Deployment:
                 "dns_servers": "127.0.0.1",
             },
         }
-        return Server(self._yard, name, self._write(name, settings))
+        return Server(self._workspace, name, self._write(name, settings))
 
     def _write(self, name: str, settings: dict[str, dict[str, str]]) -> Path:
         parser = configparser.ConfigParser(interpolation=None)
         parser.read_dict(settings)
-        path = self._yard.path / name / "neutron.conf"
+        path = self._workspace.path / name / "neutron.conf"
         path.parent.mkdir()
         with path.open("w") as file:
             parser.write(file)
@@ -171,8 +173,11 @@ class Deployment:
 @contextlib.contextmanager
 def deployment() -> Iterator[Deployment]:
     """Every server that it starts ends with the block."""
-    with private_mariadb("neutron") as database, contextlib.closing(_daemons.Yard()) as yard:
-        yield Deployment(yard, database)
+    with (
+        private_mariadb("neutron") as database,
+        contextlib.closing(_daemons.Workspace()) as workspace,
+    ):
+        yield Deployment(workspace, database)
 
 
 def has_uwsgi() -> bool:

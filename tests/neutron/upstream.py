@@ -30,14 +30,14 @@ def private_ovn():
     os.environ.update(_programs.environment(_programs.root()))
     os.environ["PATH"] = os.pathsep.join([*folders, os.environ["PATH"]])
     schemas = str(Path(_programs.schema("ovn-sb")).parent)
-    yard = _daemons.Yard()
+    workspace = _daemons.Workspace()
     for name in ("OVS_RUNDIR", "OVN_RUNDIR", "OVS_LOGDIR", "OVN_LOGDIR"):
-        os.environ[name] = str(yard.path)
+        os.environ[name] = str(workspace.path)
     try:
         base.TestOVNFunctionalBase._get_install_share_path = lambda self: schemas
         yield
     finally:
-        yard.close()
+        workspace.close()
 
 
 def main(which):

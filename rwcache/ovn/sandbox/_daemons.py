@@ -43,7 +43,7 @@ def wait_until(done: Callable[[], object], what: str) -> None:
         time.sleep(_POLL)
 
 
-class Yard:
+class Workspace:
     """A temporary folder and a process group, which go together."""
 
     def __init__(self) -> None:
@@ -92,20 +92,20 @@ class Daemon:
 
     def __init__(
         self,
-        yard: Yard,
+        workspace: Workspace,
         name: str,
         command: Sequence[str],
         env: dict[str, str],
         is_ready: Callable[["Daemon"], object],
     ) -> None:
         self.name = name
-        self.log = yard.path / f"{name}.log"
-        self._yard = yard
+        self.log = workspace.path / f"{name}.log"
+        self._workspace = workspace
         self._command = command
         self._env = env
         self._is_ready = is_ready
         self._process: subprocess.Popen[bytes] | None = None
-        yard.daemons[name] = self
+        workspace.daemons[name] = self
 
     @property
     def pid(self) -> int | None:
@@ -117,7 +117,7 @@ class Daemon:
         """Return once it answers."""
         if self.pid is not None:
             return
-        self._process = self._yard.spawn(self._command, self._env, self.log)
+        self._process = self._workspace.spawn(self._command, self._env, self.log)
         wait_until(lambda: self.pid is None or self._is_ready(self), f"{self.name} to start")
         if self.pid is None:
             last_words = " ".join(self.log.read_text(errors="replace").splitlines()[-3:])

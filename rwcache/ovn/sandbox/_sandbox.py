@@ -13,7 +13,7 @@ from rwcache.ovn import _rows
 from rwcache.ovn.errors import SandboxError
 from rwcache.ovn.sandbox import _chassis, _programs
 from rwcache.ovn.sandbox._chassis import ChassisChanges, Operation, Settings
-from rwcache.ovn.sandbox._daemons import Daemon, Yard, call, wait_until
+from rwcache.ovn.sandbox._daemons import Daemon, Workspace, call, wait_until
 
 _SB, _NB = "OVN_Southbound", "OVN_Northbound"
 _QUIET = ("-vsyslog:off", "--syslog-method=null")
@@ -35,8 +35,8 @@ class Sandbox:
         self._members = ("sb1", "sb2", "sb3") if cluster else ("sb",)
         self._serial = itertools.count(1)
         self._addresses = _chassis.addresses("127.1.0.1")
-        self._yard = Yard()
-        self._finalizer = weakref.finalize(self, self._yard.close)
+        self._workspace = Workspace()
+        self._finalizer = weakref.finalize(self, self._workspace.close)
         try:
             self._start_databases()
             if northd:
@@ -57,12 +57,12 @@ class Sandbox:
 
     @property
     def directory(self) -> Path:
-        return self._yard.path
+        return self._workspace.path
 
     @property
     def daemons(self) -> Mapping[str, Daemon]:
         """By name: "nb", "sb" or the cluster's members, "northd", and those started since."""
-        return dict(self._yard.daemons)
+        return dict(self._workspace.daemons)
 
     def remote(self, server: str) -> str:
         return f"unix:{self._socket(server)}"
@@ -224,7 +224,7 @@ class Sandbox:
         is_ready: Callable[[Daemon], object] = lambda daemon: daemon.control("version"),
     ) -> Daemon:
         command = [_programs.program(program), *_QUIET, *arguments]
-        daemon = Daemon(self._yard, name, command, self._env(home or self.directory), is_ready)
+        daemon = Daemon(self._workspace, name, command, self._env(home or self.directory), is_ready)
         daemon.start()
         return daemon
 
