@@ -84,7 +84,11 @@ def agreed(cloud, ask):
 
 def add(cloud, name, *, metadata_id=None):
     cloud.lab.add_chassis(name, host=f"{name}-host", metadata_id=metadata_id)
-    until(lambda: all((metadata_id or name) in listed(worker) for worker in cloud.everyone))
+    for number, worker in enumerate(cloud.everyone):
+        until(
+            lambda worker=worker: (metadata_id or name) in listed(worker),
+            f"worker {number} (0 and 1 are stock) to list {name}",
+        )
 
 
 def wait_until_gone(workers, *agent_ids):
@@ -211,7 +215,9 @@ def test_deletes_that_a_stalled_worker_missed_can_be_repeated(cloud):
     slow = [cloud.stock[1], cloud.ours[1]]
     with stalled(*slow):
         # Once a client's socket is full, the server merges its updates, and announcements cancel.
-        cloud.lab.update_chassis("busy", external_ids={"filler": "x" * 500_000})
+        # The filler is many strings, because python-ovs takes quadratic time over a long one.
+        filler = {f"filler-{number}": "x" * 1000 for number in range(400)}
+        cloud.lab.update_chassis("busy", external_ids=filler)
         for name in names:
             cloud.ours[0].expect("DELETE", f"agents/{name}")
     add(cloud, "later")
