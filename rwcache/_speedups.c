@@ -1,8 +1,8 @@
 /* Twins of the Python functions that an uncontended read or write runs.
  *
- * The Python is the specification, and owns all state: this file has no type and no lock of its
- * own. Each twin does what its original does, to the same slots and in the same order, so it is
- * safe for the same reasons. When it meets anything unusual, it calls the original instead.
+ * The Python is the specification, and owns the state: this file has no type and no lock of its
+ * own. Each twin changes the slots that its original does, in the same order, so it is safe for
+ * the same reasons. When it meets anything unusual, it calls the original instead.
  */
 
 #define PY_SSIZE_T_CLEAN
@@ -27,7 +27,7 @@
     X(Seat, brief) X(Seat, garbage) X(Seat, looked_at) X(Seat, pending) X(Seat, spare) \
     X(Seat, writes) X(Store, bells) X(Store, generation) X(Store, listeners) X(Store, lock) \
     X(Store, table) X(Table, changing) X(Table, indexes) X(Table, items) X(Table, lent) \
-    X(Table, places) X(Waiters, bells) X(Waiters, readers) X(Waiters, writers)
+    X(Table, entries) X(Waiters, bells) X(Waiters, readers) X(Waiters, writers)
 
 /* Other objects that `install` is given, and names that are looked up often. */
 #define GIVEN(X) X(PLACES) X(current_task) X(guards) X(modules) X(threading)
@@ -109,6 +109,9 @@ PyDict_GetItemRef(PyObject *dict, PyObject *key, PyObject **found)
 
 #define PyTime_t _PyTime_t
 #define PyTime_MonotonicRaw(result) (*(result) = _PyTime_GetMonotonicClock())
+#define LOCALS(thread) ((thread)->dict)
+#else
+#define LOCALS(thread) ((thread)->threading_local_key)
 #endif
 
 static inline double
@@ -158,18 +161,21 @@ seat_of(PyObject *lock)
 {
     PyObject *seats = at(lock, RawLock_seats);
 #ifndef Py_GIL_DISABLED
-    /* A thread-local lookup costs a third of a read, so the last answer is remembered. Thread
-     * states never share an id, but green threads share a state: they have another kind of local. */
+    /* A thread-local lookup costs a third of a read, so the last answer is remembered. It holds
+     * until the thread ends and drops its locals, whose finalisers may still lock. Green threads
+     * share one thread state, but they have another kind of local. */
     static PyObject *last_seats, *last_seat;
     static uint64_t last_thread;
-    uint64_t thread = PyThreadState_Get()->id;
-    if (seats == last_seats && thread == last_thread) {
+    static void *last_locals;
+    PyThreadState *thread = PyThreadState_Get();
+    if (seats == last_seats && thread->id == last_thread && LOCALS(thread) == last_locals) {
         return Py_NewRef(last_seat);
     }
     PyObject *seat = PyObject_GetAttr(seats, name_seat);
     if (seat && strcmp(Py_TYPE(seats)->tp_base->tp_name, "_thread._local") == 0) {
         PyObject *old_seats = last_seats, *old_seat = last_seat;
-        last_seats = Py_NewRef(seats), last_seat = Py_NewRef(seat), last_thread = thread;
+        last_seats = Py_NewRef(seats), last_seat = Py_NewRef(seat);
+        last_thread = thread->id, last_locals = LOCALS(thread);
         Py_XDECREF(old_seats);
         Py_XDECREF(old_seat);
     }
@@ -347,8 +353,10 @@ twin_look_up_exit(PyObject *descriptor, PyObject *guard, PyObject *owner)
         return NULL;
     }
     PyObject *hold = at(seat, Seat_spare);
-    if (hold != Py_None && at(hold, Hold_guard) == Py_None && at(hold, Hold_retired) == Py_False) {
+    if (hold != Py_None && at(hold, Hold_exit) != Py_None && Py_REFCNT(at(hold, Hold_exit)) == 1
+        && at(hold, Hold_guard) == Py_None && at(hold, Hold_retired) == Py_False) {
         set(hold, Hold_guard, guard);
+        set(hold, Hold_write, at(guard, Guard_write));
         result = take(hold, Hold_exit);
         set(seat, Seat_pending, hold);
     }
@@ -360,18 +368,30 @@ twin_look_up_exit(PyObject *descriptor, PyObject *guard, PyObject *owner)
 }
 
 static int
+leave_read(PyObject *lock, PyObject *hold)
+{
+    set(hold, Hold_held, Py_False);
+    set(hold, Hold_value, Py_None);
+    if (remove_from(at(lock, RawLock_readers), hold) < 0) {
+        abandon(hold);
+        return -1;
+    }
+    FENCE();
+    return !length(lock, RawLock_readers) && wake(lock) < 0 ? -1 : 1;
+}
+
+static int
 enter_read(PyObject *lock, PyObject *hold)
 {
     if (length(lock, RawLock_gate) || !is_empty(at(lock, RawLock_waiters), Waiters_writers)) {
         return 0;
     }
-    set(hold, Hold_write, Py_False);
     if (PyList_Append(at(lock, RawLock_readers), hold) < 0) {
         return -1;
     }
     FENCE();
     if (at(lock, RawLock_stamp) == Py_None) {
-        return 0; /* the original goes on from a hold that is announced */
+        return leave_read(lock, hold) < 0 ? -1 : 0; /* the original starts afresh */
     }
     set(hold, Hold_held, Py_True);
     return 1;
@@ -389,7 +409,6 @@ enter_write(PyObject *lock, PyObject *seat, PyObject *hold, PyObject *task)
     if (patched_since || length(seat, Seat_writes) || !looks_free(lock)) {
         return 0;
     }
-    set(hold, Hold_write, Py_True);
     set(hold, Hold_task, task);
     return try_write(lock, seat, hold);
 }
@@ -442,19 +461,6 @@ twin_enter(PyObject *guard, PyObject *Py_UNUSED(nothing))
     Py_XDECREF(task);
     Py_XDECREF(seat);
     return result;
-}
-
-static int
-leave_read(PyObject *lock, PyObject *hold)
-{
-    set(hold, Hold_held, Py_False);
-    set(hold, Hold_value, Py_None);
-    if (remove_from(at(lock, RawLock_readers), hold) < 0) {
-        abandon(hold);
-        return -1;
-    }
-    FENCE();
-    return !length(lock, RawLock_readers) && wake(lock) < 0 ? -1 : 1;
 }
 
 static int
@@ -701,9 +707,9 @@ put_unlogged(PyObject *store, PyObject *key, PyObject *value, PyObject **old)
     set(table, Table_changing, Py_True);
     int outcome = PyDict_GetItemRef(at(table, Table_items), key, old);
     if (outcome == ABSENT) {
-        PyObject *place = PyIter_Next(PLACES);
-        outcome = place ? PyDict_SetItem(at(table, Table_places), key, place) : FAILED;
-        Py_XDECREF(place);
+        PyObject *entry = Py_BuildValue("NO()", PyIter_Next(PLACES), key);
+        outcome = entry ? PyDict_SetItem(at(table, Table_entries), key, entry) : FAILED;
+        Py_XDECREF(entry);
     }
     if (outcome != FAILED && (outcome = PyDict_SetItem(at(table, Table_items), key, value)) == 0) {
         set(store, Store_generation, generation);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar, TypeVarTuple, cast, overload
 
@@ -51,9 +52,11 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         if indexes is not None and not isinstance(indexes, Mapping):
             raise TypeError(f"indexes must map names to functions, not {indexes!r}")
         contents = build({} if data is None else as_dict(data), indexes or {})
-        contents.indexes.check_unique(contents.items)
+        contents.indexes.check_unique([filing for _, _, filing in contents.entries.values()])
         self._lock = RWLock() if lock is None else lock
-        store = self._store = Store(raw_lock(self._lock), contents)
+        store = self._store = Store(
+            raw_lock(self._lock), contents, functools.partial(_give_up, weakref.ref(self))
+        )
         self._versions = Versions(store)
         self._reader = Guard(store.lock, False, functools.partial(CacheView, store.table))
         self._writer = Guard(store.lock, True, functools.partial(CacheTransaction, store))
@@ -117,8 +120,7 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         return peek(self, lambda table: table.index_keys(index))
 
     def snapshot(self) -> dict[K, V]:
-        with self._store.overtaking_read:
-            return self._store.table.items.copy()
+        return self._store.peek(self._store.table.snapshot)
 
     def _lend(self, take: Callable[[dict[K, V]], T]) -> T:
         store = self._store
@@ -213,6 +215,15 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
 
 def _size(table: Table[K, V]) -> int:
     return len(table.items)
+
+
+def _give_up(reference: weakref.ref[RWCache[K, V]], cause: Exception) -> None:
+    complaint = (
+        f"this cache is unusable: a write could not be finished or undone ({cause!r}). "
+        "A key's hash and comparison must keep working until its transaction has ended"
+    )
+    if (cache := reference()) is not None:
+        withdraw(cache, lambda: RuntimeError(complaint))
 
 
 def _refuse_coroutine(value: V) -> V:

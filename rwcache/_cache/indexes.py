@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import weakref
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
@@ -103,6 +104,11 @@ class Index(Generic[K]):
             self.buckets.pop(index_key, None)
 
 
+def is_same_key(one: Hashable, other: Hashable) -> bool:
+    """As a dict decides it, so that `__eq__` meets no key that it does not expect."""
+    return one is other or (hash(one) == hash(other) and one == other)
+
+
 def _without(bucket: tuple[K, ...], key: K) -> tuple[K, ...]:
     """By identity: `==` would compare keys that a dict never does."""
     return tuple([other for other in bucket if other is not key])
@@ -111,7 +117,7 @@ def _without(bucket: tuple[K, ...], key: K) -> tuple[K, ...]:
 class Indexes(Generic[K, V]):
     """All the indexes of one table."""
 
-    __slots__ = ("_calls", "by_name", "filed", "functions", "has_unique", "pasts")
+    __slots__ = ("_calls", "by_name", "functions", "has_unique", "pasts")
 
     def __init__(self, functions: Mapping[str, IndexFunction[V]]) -> None:
         for name, function in functions.items():
@@ -123,13 +129,12 @@ class Indexes(Generic[K, V]):
             name: Index(function) for name, function in functions.items()
         }
         self.has_unique = any(index.unique for index in self.by_name.values())
-        # For each key, its filing and then the key itself. A mutable value may give another
-        # filing by the time it is removed, and the caller may use another object for the key.
-        self.filed: dict[K, Filing] = {}
         self.pasts: dict[weakref.ref[PastIndexes[K, V]], None] = {}
 
     def filing(self, value: V) -> Filing:
         """Run the index functions. Whatever can fail does so here, before anything changes."""
+        if not self._calls:
+            return ()
         filing = tuple([call(value) for call in self._calls])
         try:
             hash(filing)
@@ -141,35 +146,26 @@ class Indexes(Generic[K, V]):
             ) from None
         return filing
 
-    def prepare(self, key: K, filing: Filing | None, old: Filing | None) -> Filing | None:
-        """Return the key's next entry in `filed`: `old` itself, if its filing stays the same."""
-        if filing is None:
-            return None
-        if old is not None and old[:-1] == filing:
-            return old
+    def probe(self, filing: Filing) -> None:
+        """Let an index key's `__eq__` raise now, when there is nothing to undo."""
         for index, entry in zip(self.by_name.values(), filing, strict=True):
             for index_key in index.keys_in(entry):
-                index.buckets.get(index_key)  # let `__eq__` raise while there is nothing to undo
-        return (*filing, key if old is None else old[-1])
+                index.buckets.get(index_key)
 
-    def refile(self, old: Filing | None, new: Filing | None) -> None:
-        """Move a key from one entry in `filed` to another. Either may be None."""
-        key = cast("K", (old or new or (None,))[-1])
-        if old is not None and self.pasts:
-            for reference in self.pasts.copy():
-                if (past := reference()) is not None:
-                    past.remember(key, old)
-        for position, index in enumerate(self.by_name.values()):
-            was, now = old and old[position], new and new[position]
-            if was is not now and was != now:
+    def tell_pasts(self, key: K, filing: Filing) -> None:
+        """Call this before the key leaves that filing."""
+        for reference in self.pasts.copy():
+            if (past := reference()) is not None:
+                past.remember(key, filing)
+
+    def refile(self, key: K, old: Filing, new: Filing) -> None:
+        """An empty filing is that of a key that is not in the table."""
+        for index, was, now in itertools.zip_longest(self.by_name.values(), old, new):
+            if was is None or now is None or not is_same_key(was, now):
                 for index_key in index.keys_in(was):
                     index.remove(index_key, key)
                 for index_key in index.keys_in(now):
                     index.add(index_key, key)
-        if new is None:
-            self.filed.pop(key, None)
-        else:
-            self.filed[key] = new
 
     def named(self, name: str) -> Index[K]:
         try:
@@ -181,9 +177,9 @@ class Indexes(Generic[K, V]):
     def lookup_keys(self, name: str, index_key: Hashable) -> Collection[K]:
         return self.named(name).buckets.get(index_key, ())
 
-    def check_unique(self, keys: Collection[K]) -> None:
+    def check_unique(self, filings: Collection[Filing]) -> None:
         for position, (name, index) in enumerate(self.by_name.items()):
-            for filing in filter(None, map(self.filed.get, keys)) if index.unique else ():
+            for filing in filings if index.unique else ():
                 for index_key in index.keys_in(filing[position]):
                     if len(bucket := index.buckets.get(index_key, ())) > 1:
                         first, second, *_ = bucket
@@ -212,7 +208,7 @@ class PastIndexes(Generic[K, V]):
     def remember(self, key: K, filing: Filing) -> None:
         if key in self._moved or key not in self._table:
             return
-        for (name, function), entry in zip(self._present.functions.items(), filing, strict=False):
+        for (name, function), entry in zip(self._present.functions.items(), filing, strict=True):
             index = self._before.get(name) or self._before.setdefault(name, Index(function))
             for index_key in index.keys_in(entry):
                 index.add(index_key, key)

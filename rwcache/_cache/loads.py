@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 from rwcache._cache.table import MISSING, Missing
 from rwcache._locking import fork, primitives
@@ -41,19 +41,9 @@ class Loads(Generic[K, V]):
         deadline = primitives.deadline_for(timeout)
         while True:
             mine: _LoadOf[V] = _LoadOf()
-            with mine.running:
-                try:
-                    leader = self._loads.setdefault(key, mine)
-                    stale = leader.over or leader.cancelled
-                    if leader is mine:
-                        mine.value = value = load(mine)
-                        return value
-                except Exception as error:
-                    mine.error = error
-                    raise
-                finally:
-                    mine.over = True
-                    self._retire(key, mine)
+            leader, stale = primitives.exclusively(mine.running, self._lead, key, mine, load)
+            if leader is mine:
+                return cast("V", mine.value)
             if stale:  # an interrupt can keep a load from retiring itself
                 self._retire(key, leader)
                 continue
@@ -65,6 +55,20 @@ class Loads(Generic[K, V]):
                 return leader.value
             # Its thread was interrupted, so somebody else must load.
 
+    def _lead(self, key: K, mine: _LoadOf[V], load: Callable[[Load], V]) -> tuple[_LoadOf[V], bool]:
+        """Load, unless another thread does. Return whose load counts, and whether it is stale."""
+        try:
+            leader = self._loads.setdefault(key, mine)
+            if leader is mine:
+                mine.value = load(mine)
+            return leader, leader.over or leader.cancelled
+        except Exception as error:
+            mine.error = error
+            raise
+        finally:
+            mine.over = True
+            self._retire(key, mine)
+
     def cancel(self, keys: Iterable[K] | None) -> None:
         """Keep the loads of these keys, or of all, from being stored or joined."""
         if self._loads:
@@ -73,9 +77,11 @@ class Loads(Generic[K, V]):
                     load.cancelled = True
 
     def _retire(self, key: K, load: _LoadOf[V]) -> None:
-        with load.retiring:  # or two threads might both do it, and one remove its successor
+        def remove() -> None:
             if self._loads.get(key) is load:
                 del self._loads[key]
+
+        primitives.exclusively(load.retiring, remove)  # or a second thread might remove the next
 
     def _after_fork(self) -> None:
         me = threading.get_ident()

@@ -25,6 +25,7 @@ class Store(Generic[K, V]):
         "_committed",
         "bells",
         "generation",
+        "give_up",
         "listeners",
         "loads",
         "lock",
@@ -33,7 +34,10 @@ class Store(Generic[K, V]):
         "table",
     )
 
-    def __init__(self, lock: RawLock, contents: Contents[K, V]) -> None:
+    def __init__(
+        self, lock: RawLock, contents: Contents[K, V], give_up: Callable[[Exception], None]
+    ) -> None:
+        self.give_up = give_up  # for a table that is torn, and must not be seen again
         self.lock = lock
         self.table = Table(contents)
         self.generation = 0

@@ -107,18 +107,20 @@ class _Inbox(Generic[K, V]):
         return self._queued + len(self._overflow or ())
 
     def put(self, generation: int, changes: Changes[K, V]) -> None:
-        commit, size = (changes, time.time()), len(changes)
-        with self._mutex:
-            if generation == self._generation:  # an interrupted writer offers a commit again
-                pass
-            elif self._overflow is None and self._queued < BACKLOG_LIMIT:
-                self._generation = generation
-                self._queued += size
-                self._commits.append(commit)
-            else:
-                self._merge(changes)
-                self._generation = generation
+        primitives.exclusively(self._mutex, self._put, generation, (changes, time.time()))
         self.bell.ring()
+
+    def _put(self, generation: int, commit: tuple[Changes[K, V], float]) -> None:
+        size = len(commit[0])
+        if generation == self._generation:  # an interrupted writer offers a commit again
+            return
+        if self._overflow is None and self._queued < BACKLOG_LIMIT:
+            self._generation = generation
+            self._queued += size
+            self._commits.append(commit)
+        else:
+            self._merge(commit[0])
+            self._generation = generation
 
     def _merge(self, changes: Changes[K, V]) -> None:
         overflow = self._overflow = self._overflow or {}
@@ -131,7 +133,7 @@ class _Inbox(Generic[K, V]):
 
     def take(self) -> tuple[Changes[K, V], float, bool]:
         """Return the next changes, if any, with their time and whether they are merged."""
-        with self._mutex:
+        with self._mutex:  # on the delivering thread, which gets no signals
             if self._commits:
                 changes, moment = self._commits.popleft()
                 self._queued -= len(changes)

@@ -6,9 +6,9 @@ import enum
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from sys import getrefcount
-from typing import Final, Generic, NamedTuple, TypeVar
+from typing import Final, Generic, NamedTuple, TypeVar, cast
 
-from rwcache._cache.indexes import Filing, Indexes, IndexFunction
+from rwcache._cache.indexes import Filing, Indexes, IndexFunction, is_same_key
 from rwcache._locking.holds import UNREFERENCED
 
 K = TypeVar("K")
@@ -27,23 +27,29 @@ PLACES = itertools.count()
 Changes = dict[K, tuple[V | Missing, V | Missing]]
 
 
+# A key's place in the order of insertion, the key object that was stored, and its filing. They are
+# kept because an undone delete must restore the first two, and a mutable value may give another
+# filing by the time it is removed.
+Entry = tuple[int, K, Filing]
+
+
 class Contents(NamedTuple, Generic[K, V]):
     items: dict[K, V]
-    places: dict[K, int]  # the order of insertion, so that an undone delete can restore it
+    entries: dict[K, Entry[K]]
     indexes: Indexes[K, V]
 
 
 def build(items: dict[K, V], functions: Mapping[str, IndexFunction[V]]) -> Contents[K, V]:
     """Takes over `items`."""
     indexes: Indexes[K, V] = Indexes(functions)
-    if functions:
-        for key, value in items.items():
-            indexes.refile(None, (*indexes.filing(value), key))
-    return Contents(items, dict(zip(items, PLACES, strict=False)), indexes)
+    entries = {key: (next(PLACES), key, indexes.filing(value)) for key, value in items.items()}
+    for _, key, filing in entries.values() if functions else ():
+        indexes.refile(key, (), filing)
+    return Contents(items, entries, indexes)
 
 
-# The key, its old and new value, its place, and its old and new entry in `Indexes.filed`.
-Edit = tuple[K, V | Missing, V | Missing, int, Filing | None, Filing | None]
+# A key, its old and new value, and its old and new entry.
+Edit = tuple[K, V | Missing, V | Missing, Entry[K] | None, Entry[K] | None]
 
 
 class Table(Generic[K, V]):
@@ -52,10 +58,10 @@ class Table(Generic[K, V]):
     Undoing an entry is safe however much of its change, or of an earlier undo, took place.
     """
 
-    __slots__ = ("_out_of_order", "changing", "indexes", "items", "lent", "log", "places")
+    __slots__ = ("_out_of_order", "changing", "entries", "indexes", "items", "lent", "log")
 
     def __init__(self, contents: Contents[K, V]) -> None:
-        self.items, self.places, self.indexes = contents
+        self.items, self.entries, self.indexes = contents
         self.log: list[Edit[K, V] | Contents[K, V]] = []
         self.lent = False  # a loop or version has been given `items` since the last change
         self.changing = False  # items and indexes may disagree
@@ -87,6 +93,9 @@ class Table(Generic[K, V]):
         self.refuse_if_changing()
         return list(self.indexes.named(index).buckets)
 
+    def snapshot(self) -> dict[K, V]:
+        return self.items.copy()
+
     # The caller of all that follows has set `changing`.
 
     def put_unlogged(self, key: K, value: V) -> V | Missing:
@@ -95,29 +104,50 @@ class Table(Generic[K, V]):
             self._reclaim()
         old = self.items.get(key, MISSING)
         if old is MISSING:
-            self.places[key] = next(PLACES)
+            self.entries[key] = (next(PLACES), key, ())
         self.items[key] = value
         return old
 
-    def edit(
-        self, key: K, value: V | Missing, filing: Filing | None, newest: bool = False
-    ) -> V | Missing:
-        """Store a value, or with MISSING delete it. Return the old one."""
+    def put(self, key: K, value: V, filing: Filing) -> None:
         old = self.items.get(key, MISSING)
-        place = next(PLACES) if old is MISSING else self.places[key]
-        was = now = None
-        if self.indexes.by_name:
-            was = self.indexes.filed.get(key)
-            now = self.indexes.prepare(key, filing, was)
-        if old is not MISSING or value is not MISSING:
-            self.log.append((key, old, value, place, was, now))
-            self._set(key, value, place, was, now, newest)
+        was = now = None if old is MISSING else self.entries[key]
+        if was is None or not is_same_key(was[2], filing):
+            self.indexes.probe(filing)
+            now = (next(PLACES), key, filing) if was is None else (was[0], was[1], filing)
+        self._edit(key, old, value, was, now)
+
+    def pop(self, key: K, newest: bool = False) -> V | Missing:
+        old = self.items.get(key, MISSING)
+        if old is not MISSING:
+            self._edit(key, old, MISSING, self.entries[key], None, newest)
         return old
+
+    def pop_newest(self) -> tuple[K, V]:
+        if not self.items:
+            raise KeyError("popitem(): the cache is empty")
+        key = next(reversed(self.items))
+        return key, cast("V", self.pop(key, newest=True))
+
+    def _edit(
+        self,
+        key: K,
+        old: V | Missing,
+        new: V | Missing,
+        was: Entry[K] | None,
+        now: Entry[K] | None,
+        newest: bool = False,
+    ) -> None:
+        if was is not None:
+            key = was[1]
+            if now is not was and self.indexes.pasts:
+                self.indexes.tell_pasts(key, was[2])
+        self.log.append((key, old, new, was, now))
+        self._set(key, new, was, now, newest)
 
     def replace(self, contents: Contents[K, V]) -> None:
         if self.items or contents.items:
-            self.log.append(Contents(self.items, self.places, self.indexes))
-            self.items, self.places, self.indexes = contents
+            self.log.append(Contents(self.items, self.entries, self.indexes))
+            self.items, self.entries, self.indexes = contents
 
     def undo(self, mark: int) -> None:
         """Undo all but the first `mark` entries of the log."""
@@ -125,38 +155,37 @@ class Table(Generic[K, V]):
             entry = self.log[-1]
             if isinstance(entry, Contents):
                 self.lent = True
-                self.items, self.places, self.indexes = entry
+                self.items, self.entries, self.indexes = entry
             else:
-                key, old, _, place, was, now = entry
+                key, old, _, was, now = entry
                 if old is not MISSING and key not in self.items:
                     self._out_of_order = True  # it comes back at the end
-                self._set(key, old, place, now, was)
+                self._set(key, old, now, was)
             del self.log[-1]
         if self._out_of_order:
-            in_order = sorted(self.items, key=self.places.__getitem__)
-            self.items = {key: self.items[key] for key in in_order}
+            entries = self.entries
+            self.items = dict(sorted(self.items.items(), key=lambda i: entries.get(i[0], (0,))[0]))
             self._out_of_order = False
 
     def _set(
         self,
         key: K,
         value: V | Missing,
-        place: int,
-        was: Filing | None,
-        now: Filing | None,
+        was: Entry[K] | None,
+        now: Entry[K] | None,
         newest: bool = False,
     ) -> None:
         if self.lent:
             self._reclaim()
-        if value is not MISSING:
-            self.places[key] = place
-            self.items[key] = value
-        else:
+        if value is MISSING or now is None:
             # pop() leaves a gap at the end, which each later search for the newest would cross.
             self.items.popitem() if newest else self.items.pop(key, None)
-            self.places.pop(key, None)
-        if was is not now:
-            self.indexes.refile(was, now)
+            self.entries.pop(key, None)
+        else:
+            self.items[key] = value
+            self.entries[key] = now
+        if was is not now and self.indexes.by_name:
+            self.indexes.refile(key, was[2] if was else (), now[2] if now else ())
 
     def _reclaim(self) -> None:
         # A version refers to its dict, and so does an iterator until it is finished or dropped.
@@ -166,7 +195,8 @@ class Table(Generic[K, V]):
 
     def check_unique(self) -> None:
         if self.indexes.has_unique:
-            self.indexes.check_unique(self.changes(self.log))
+            changed = filter(None, map(self.entries.get, self.changes(self.log)))
+            self.indexes.check_unique([filing for _, _, filing in changed])
 
     def changes(self, log: list[Edit[K, V] | Contents[K, V]]) -> Changes[K, V]:
         before: dict[K, V | Missing] = {}

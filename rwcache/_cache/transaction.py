@@ -8,6 +8,7 @@ from typing import Generic, TypeVar, TypeVarTuple, cast
 from rwcache._cache.store import Block, Store
 from rwcache._cache.table import MISSING, Contents, Missing, Table
 from rwcache._locking.holds import Failure, Hold
+from rwcache._locking.primitives import exclusively
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -31,18 +32,21 @@ class Transaction(Block, Generic[K, V]):
         # What must cancel loads at the commit. The log leaves out deletes of absent keys.
         self._deleted: list[K] = []
         self._cleared = False
-        with hold.seat.mutex:
-            store.table.refuse_if_changing()
-            if store.open and store.open[-1].spoiled:
-                raise RuntimeError(_OUT_OF_ORDER)
-            Block.__init__(self, len(store.table.log))
-            hold.on_end = self._end
-            store.open.append(self)
+        exclusively(hold.seat.mutex, self._begin)
+
+    def _begin(self) -> None:
+        store = self._store
+        store.table.refuse_if_changing()
+        if store.open and store.open[-1].spoiled:
+            raise RuntimeError(_OUT_OF_ORDER)
+        Block.__init__(self, len(store.table.log))
+        self._hold.on_end = self._end
+        store.open.append(self)
 
     def table(self) -> Table[K, V]:
         """Return the table, if the caller may use this transaction."""
         store, hold = self._store, self._hold
-        if hold.on_end is None or hold.failure is not None:
+        if self not in store.open or hold.failure is not None:
             raise RuntimeError(EXPIRED)
         if hold.seat is not store.lock.seats.seat:
             raise RuntimeError("a transaction can be used only by the thread that began it")
@@ -53,19 +57,17 @@ class Transaction(Block, Generic[K, V]):
         return store.table
 
     def put(self, key: K, value: V) -> None:
-        indexes = self.table().indexes
-        self._change(Table.edit, key, value, indexes.filing(value) if indexes.by_name else None)
+        self._change(Table.put, key, value, self.table().indexes.filing(value))
 
-    def pop(self, key: K, newest: bool = False) -> V | Missing:
-        hash(key)  # or the commit would fail on it
+    def pop(self, key: K) -> V | Missing:
+        old = self._change(Table.pop, key)
         self._deleted.append(key)
-        return self._change(Table.edit, key, MISSING, None, newest)
+        return old
 
     def pop_newest(self) -> tuple[K, V]:
-        key = next(reversed(self.table().items), MISSING)
-        if key is MISSING:
-            raise KeyError("popitem(): the cache is empty")
-        return key, cast("V", self.pop(key, newest=True))
+        key, value = self._change(Table.pop_newest)
+        self._deleted.append(key)
+        return key, value
 
     def setdefault(self, key: K, default: V) -> V:
         value = self.table().items.get(key, MISSING)
@@ -76,37 +78,38 @@ class Transaction(Block, Generic[K, V]):
 
     def put_all(self, items: dict[K, V]) -> None:
         indexes = self.table().indexes
-        filings = [indexes.filing(value) if indexes.by_name else None for value in items.values()]
+        filings = [indexes.filing(value) for value in items.values()]
 
-        def edit_all(table: Table[K, V]) -> None:
+        def put_each(table: Table[K, V]) -> None:
             for (key, value), filing in zip(items.items(), filings, strict=True):
-                table.edit(key, value, filing)
+                table.put(key, value, filing)
 
-        self._change(edit_all)
+        self._change(put_each)
 
     def replace(self, contents: Contents[K, V]) -> None:
         self._cleared = True
         self._change(Table.replace, contents)
 
     def _change(self, change: Callable[[Table[K, V], *Ts], T], *args: *Ts) -> T:
-        """Make the whole of a change, or none of it."""
-        with self._hold.seat.mutex:
-            table = self.table()
-            table.refuse_if_changing()
-            if (blocks := self._store.open)[-1] is not self:
-                for inner in blocks[blocks.index(self) + 1 :]:
-                    inner.shared = True
-            mark = len(table.log)
-            try:
-                table.changing = True
-                return change(table, *args)
-            except BaseException:
-                self.spoiled = True  # so that it cannot commit if the undo is cut short too
-                self._undo(mark)
-                self.spoiled = False
-                raise
-            finally:
-                table.changing = False
+        return exclusively(self._hold.seat.mutex, self._change_wholly, change, args)
+
+    def _change_wholly(self, change: Callable[[Table[K, V], *Ts], T], args: tuple[*Ts]) -> T:
+        table = self.table()
+        table.refuse_if_changing()
+        if (blocks := self._store.open)[-1] is not self:
+            for inner in blocks[blocks.index(self) + 1 :]:
+                inner.shared = True
+        mark = len(table.log)
+        try:
+            table.changing = True
+            return change(table, *args)
+        except BaseException:
+            self.spoiled = True  # so that it cannot commit if the undo is cut short too
+            self._undo(mark)
+            self.spoiled = False
+            raise
+        finally:
+            table.changing = False
 
     def _undo(self, mark: int) -> None:
         table = self._store.table
@@ -115,10 +118,29 @@ class Transaction(Block, Generic[K, V]):
 
     def _end(self, failure: Failure | None) -> None:
         """If this raises, the lock calls it again with a failure."""
-        store, table = self._store, self._store.table
-        if self not in store.open:
+        if self not in self._store.open:
             return
-        table.refuse_if_changing()
+        self._store.table.refuse_if_changing()
+        try:
+            self._finish(failure)
+        except Exception:
+            if failure is not None:
+                self._finish_or_give_up(failure)
+            raise
+
+    def _finish_or_give_up(self, failure: Failure) -> None:
+        """A signal handler does not raise twice; a broken key does, and would keep the lock."""
+        try:
+            if self in self._store.open:
+                self._finish(failure)
+        except (RecursionError, MemoryError):
+            raise
+        except Exception as cause:
+            self._store.give_up(cause)
+            self._store.open.clear()
+
+    def _finish(self, failure: Failure | None) -> None:
+        store, table = self._store, self._store.table
         # A block that is cut off was suspended, so what it shares was done by the one around it.
         cut_off = failure is GeneratorExit and self.shared and len(store.open) > 1
         try:

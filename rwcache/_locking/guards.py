@@ -15,7 +15,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from sys import getrefcount
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 from rwcache._locking.holds import UNREFERENCED, Failure, Hold
 from rwcache._locking.primitives import check_timeout
@@ -62,11 +62,16 @@ class Guard(Generic[T]):
     def look_up_exit(self) -> Callable[..., None] | None:
         seat = self.lock.seats.seat
         hold = seat.spare
-        if hold is None or hold.guard is not None or hold.retired:
+        if (
+            hold is None
+            or getrefcount(hold.exit) != UNREFERENCED
+            or hold.guard is not None
+            or hold.retired
+        ):
             hold = Hold(seat)
             hold.exit = new_exit(self.lock, hold)
             seat.spare = hold
-        hold.guard = self
+        hold.guard, hold.write = self, self.write
         seat.pending = hold
         return hold.exit
 
@@ -76,8 +81,7 @@ class Guard(Generic[T]):
         hold = seat.pending
         seat.pending = None
         if hold is None or hold.guard is not self or getrefcount(hold.exit) == UNREFERENCED:
-            hold, self.by_hand = Hold(seat, guard=self), True
-        hold.write = self.write
+            hold, self.by_hand = Hold(seat, self.write, self), True
         begin = self.begin
         try:
             if self.write:
@@ -144,7 +148,7 @@ def _leave(lock: RawLock, hold: Hold, kind: Failure | None, _error: object, _tra
     elif hold.held:
         _end(lock, hold, kind)
     else:  # it was never entered, so `__enter__` and `__exit__` are being called by hand
-        guard, hold.guard = cast(Guard[object] | None, hold.guard), None
+        guard, hold.guard = hold.guard, None
         _end(lock, _entered_by_hand(lock, hold, guard), kind)
     if hold.retired or hold is not hold.seat.spare:
         hold.exit = None  # it refers to the hold, and the collector need not find that out
@@ -163,26 +167,27 @@ def _end(lock: RawLock, hold: Hold, kind: Failure | None) -> None:
         )
 
 
-def _entered_by_hand(lock: RawLock, lookup: Hold, guard: Guard[object] | None) -> Hold:
+def _entered_by_hand(lock: RawLock, lookup: Hold, guard: object) -> Hold:
     """The hold that a hand-called `__exit__` means, as ExitStack's is."""
-    if guard is not None:
-        writes = (hold for seat in lock.gate.copy() for hold in seat.writes.copy())
-        holds = [hold for hold in (writes if guard.write else lock.readers.copy()) if hold.held]
-        here = [hold for hold in holds if hold.seat is lookup.seat]
-        elsewhere = [hold for hold in holds if hold.guard is guard and hold.exit is None]
-        for found in (
-            [hold for hold in here if hold.guard is guard and hold.exit is None],
-            elsewhere if len(elsewhere) == 1 else [],
-            [hold for hold in here if _is_like(hold.guard, guard) and hold.exit is None],
-        ):
-            if found:
-                return found[-1]
+    writes = [hold for seat in lock.gate.copy() for hold in seat.writes.copy()]
+    holds = [hold for hold in (writes if lookup.write else lock.readers.copy()) if hold.held]
+    here = [hold for hold in holds if hold.seat is lookup.seat]
+    anywhere = [hold for hold in holds if hold.guard is guard and hold.exit is None]
+    for found in (
+        [hold for hold in here if hold in anywhere],
+        anywhere if len(anywhere) == 1 else [],  # it began on another thread
+        # `lock.read().__exit__(...)` may end what another `lock.read().__enter__()` began.
+        [hold for hold in here if hold.exit is None and _is_like(hold.guard, guard)],
+        [hold for hold in here if hold.guard is guard],
+    ):
+        if found:
+            return found[-1]
     raise RuntimeError("cannot release a lock that this thread does not hold")
 
 
-def _is_like(other: object, guard: Guard[object]) -> bool:
-    """`lock.read().__exit__(...)` may end what another `lock.read().__enter__()` began."""
-    return isinstance(other, Guard) and other.begin is guard.begin
+def _is_like(other: object, guard: object) -> bool:
+    """An exit that is called a second time no longer knows its guard."""
+    return isinstance(other, Guard) and other.begin is getattr(guard, "begin", other.begin)
 
 
 class Guarded(Generic[R, W]):

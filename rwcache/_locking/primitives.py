@@ -5,7 +5,11 @@ import sys
 import threading
 import time
 import types
-from typing import Protocol
+from collections.abc import Callable
+from typing import Protocol, TypeVar, TypeVarTuple
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 now = time.monotonic
 
@@ -34,11 +38,25 @@ def new_owned_latch() -> _thread.RLock:
 
 
 def new_mutex() -> _thread.RLock:
-    """For short sections that never wait. It is C code, so no exception can cut its release short.
+    """For short sections that never wait. Use it through `exclusively`.
 
     Green threads all count as one owner, which is enough: they switch only where they wait.
     """
     return _thread.RLock()
+
+
+def exclusively(mutex: _thread.RLock, function: Callable[[*Ts], T], *args: *Ts) -> T:
+    """Not a `with` block: on 3.14, a signal handler can raise between its acquire and its body."""
+    if mutex._is_owned():  # type: ignore[attr-defined]
+        return function(*args)
+    try:
+        mutex.acquire()
+        return function(*args)
+    finally:
+        try:  # noqa: SIM105 - the release is C code, and safe only as the first call
+            mutex.release()
+        except RuntimeError:  # the acquire was interrupted
+            pass
 
 
 class Bell:
@@ -51,8 +69,10 @@ class Bell:
         self._latch.acquire()
 
     def ring(self) -> None:
-        try:  # noqa: SIM105 - suppress() costs three calls in every hand-over
+        try:
             self._latch.release()
+        except RecursionError:  # also a RuntimeError
+            raise
         except RuntimeError:  # it has rung already
             pass
 

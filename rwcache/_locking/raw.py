@@ -12,6 +12,7 @@ import threading
 from rwcache._locking import fork, primitives
 from rwcache._locking.gil import Courtesy
 from rwcache._locking.holds import ANY_TASK, Failure, Hold, Seat, current_task, new_seats
+from rwcache._locking.primitives import exclusively
 from rwcache._locking.statistics import LockStatistics, LockUser, Meter
 from rwcache._locking.waiting import Wait, Waiters
 from rwcache.errors import LockUpgradeError
@@ -57,7 +58,7 @@ class RawLock:
     def acquire_read(self, hold: Hold, timeout: float | None, overtake: bool = False) -> None:
         """With `overtake`, wait only for a write that is under way, and behind nobody."""
         self.sweep()
-        if hold.seat.writes and self._nest(hold, self.readers):
+        if self._nests(hold, self.readers):
             return
         # A writer may be waiting for this thread's reads, so they must not wait for it (I5).
         mine = self.reads_of(hold.seat)
@@ -104,7 +105,7 @@ class RawLock:
                 return
             self.release_write(hold)  # the gate must be free for those ahead of us in the queue
         self.sweep()
-        if seat.writes and self._nest(hold, seat.writes):
+        if self._nests(hold, seat.writes):
             return
         if self.reads_of(seat):
             raise upgrade_error()
@@ -175,26 +176,29 @@ class RawLock:
             self.waiters.wake()
         return garbage
 
+    def _nests(self, hold: Hold, holds: list[Hold]) -> bool:
+        """If the thread is writing, add the hold inside that write."""
+        if not hold.seat.writes:
+            return False
+        return exclusively(hold.seat.mutex, self._nest, hold, holds)
+
     def _nest(self, hold: Hold, holds: list[Hold]) -> bool:
-        """Add a hold inside the thread's write. False if another thread has just ended that."""
         seat = hold.seat
-        with seat.mutex:
-            if not seat.writes:
-                return False
-            outer = seat.writes[0]
-            if not outer.held:
-                raise RuntimeError(_REENTERED)
-            if outer.task is not ANY_TASK and outer.task is not current_task():
-                raise RuntimeError(
-                    "another asyncio task or greenlet on this thread holds the write lock: "
-                    "do not await or switch inside write()"
-                )
-            if not outer.held:  # a finaliser has just ended it
-                raise RuntimeError(_REENTERED)
-            if hold not in holds.copy():
-                holds.append(hold)
-            hold.held = True
-            return True
+        if not seat.writes:  # another thread has just ended it
+            return False
+        outer = seat.writes[0]
+        if outer.task is not ANY_TASK and outer.task is not current_task():
+            raise RuntimeError(
+                "another asyncio task or greenlet on this thread holds the write lock: "
+                "do not await or switch inside write()"
+            )
+        listed = hold in holds.copy()
+        if not outer.held:
+            raise RuntimeError(_REENTERED)
+        if not listed:
+            holds.append(hold)
+        hold.held = True
+        return True
 
     # Ending
 
@@ -204,7 +208,7 @@ class RawLock:
             hold.retired, hold.failure = True, failure
         try:
             if hold.write:
-                self._end_write(hold)
+                exclusively(hold.seat.mutex, self._end_write, hold)
             else:
                 self.release_read(hold)
         except BaseException:
@@ -213,17 +217,15 @@ class RawLock:
                 self.end(hold)
             raise
 
-    def _end_write(self, hold: Hold) -> None:
-        seat = hold.seat
-        with seat.mutex:
-            if hold.on_end is not None:
-                if hold.failure is None and len(seat.writes) > 1:
-                    self.sweep()  # a block inside this one must not look as if it were still open
-                hold.on_end(hold.failure)
-                hold.on_end = None
-            garbage = self.release_write(hold)
-            hold.task = ANY_TASK
-        del garbage
+    def _end_write(self, hold: Hold) -> list[object] | None:
+        if hold.on_end is not None:
+            if hold.failure is None and len(hold.seat.writes) > 1:
+                self.sweep()  # a block inside this one must not look as if it were still open
+            hold.on_end(hold.failure)
+            hold.on_end = None
+        garbage = self.release_write(hold)
+        hold.task = ANY_TASK
+        return garbage
 
     def sweep(self) -> None:
         """End the abandoned holds. Every thread does so before it waits, and while it waits."""

@@ -64,13 +64,15 @@ class Meter:
         self._mutex = primitives.new_mutex()
 
     def count_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
-        with self._mutex:
-            self._contended += 1
-            self._timeouts += timed_out
-            self._total_wait += seconds
-            self._longest_wait = max(self._longest_wait, seconds)
-            self._total_read += on_readers
-            self._longest_read = max(self._longest_read, on_readers)
+        primitives.exclusively(self._mutex, self._add_wait, seconds, on_readers, timed_out)
+
+    def _add_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
+        self._contended += 1
+        self._timeouts += timed_out
+        self._total_wait += seconds
+        self._longest_wait = max(self._longest_wait, seconds)
+        self._total_read += on_readers
+        self._longest_read = max(self._longest_read, on_readers)
 
     def read(self, holders: list[LockUser], waiters: list[LockUser]) -> LockStatistics:
         return LockStatistics(

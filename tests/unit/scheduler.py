@@ -226,12 +226,6 @@ class Lock:
         self._scheduler.maybe_interrupt()
         return free
 
-    def __enter__(self):
-        if self.depth and not self._is_owned():
-            self._scheduler.block(self, -1, interruptible=False)
-        self._owner = threading.get_ident()
-        self.depth += 1
-
     def release(self):
         self.__exit__()
         self._scheduler.maybe_interrupt()

@@ -1,0 +1,149 @@
+"""Keys that break, finalisers and interrupts at awkward moments inside the cache."""
+
+import contextlib
+import inspect
+import itertools
+import sys
+import threading
+
+import pytest
+
+from rwcache import RWCache, RWLock
+from tests.support import GREEN, PATIENCE, Interrupt, assert_free
+
+
+class Model:
+    """Like an ORM's object: it compares only with its kind, and needs an id to be hashed."""
+
+    def __init__(self, number):
+        self.number = number
+
+    def __hash__(self):
+        return self.number + 0
+
+    def __eq__(self, other):
+        return self.number == other.number
+
+
+def test_an_index_key_is_compared_only_as_a_dict_would():
+    cache = RWCache(indexes={"model": lambda number: Model(number) if number else None})
+    for number in (1, 1, 0, 2):
+        cache["k"] = number
+    assert (cache.lookup("model", Model(2)), cache.lookup("model", Model(1))) == ([2], [])
+
+
+def test_a_key_whose_hash_has_changed_does_not_stop_an_undo():
+    model = Model(1)
+    cache = RWCache({"a": 1, model: 2})
+    model.number = 5
+    with pytest.raises(ZeroDivisionError), cache.write() as txn:
+        del txn["a"]
+        raise ZeroDivisionError
+    assert (cache["a"], len(cache)) == (1, 2)
+
+
+def test_a_write_that_cannot_be_undone_frees_the_lock_and_is_never_seen(threads):
+    model, lock = Model(1), RWLock()
+    cache, neighbour = RWCache({model: 1}, lock=lock), RWCache(lock=lock)
+    with pytest.raises(TypeError), cache.write() as txn:
+        del txn[model]
+        model.number = None
+        raise ZeroDivisionError
+    threads.call(neighbour.__setitem__, "k", 1)
+    assert_free(lock, threads)
+    with pytest.raises(RuntimeError, match="hash and comparison must keep working"):
+        cache.get("k")
+
+
+def test_an_undone_delete_restores_the_key_that_was_stored():
+    cache = RWCache({1: "a"})
+    with pytest.raises(ZeroDivisionError), cache.write() as txn:
+        del txn[True]
+        raise ZeroDivisionError
+    assert [type(key) for key in cache] == [int]
+
+
+def test_an_old_transaction_does_not_revive_in_a_new_one():
+    cache = RWCache({"a": 1})
+    with cache.write() as old:
+        pass
+    with cache.write(), pytest.raises(RuntimeError, match="after its with block"):
+        old["a"]
+
+
+def at_each_call(action, operation):
+    """Run `operation` again and again, with `action` at its first call, its second, and so on."""
+
+    def trace(frame, event, argument):
+        if frame.f_globals["__name__"].startswith("rwcache") and next(calls) == turn:
+            action()
+
+    for turn in itertools.count():
+        calls = itertools.count()
+        sys.settrace(trace)
+        try:
+            with contextlib.suppress(Interrupt):
+                operation()
+        finally:
+            sys.settrace(None)
+        yield
+        if next(calls) <= turn:
+            return
+
+
+def test_an_interrupt_anywhere_in_a_write_leaves_versions_right():
+    def interrupt():
+        raise Interrupt
+
+    cache = RWCache({"k": 0}, indexes={"same": int})
+    version, value = cache.version(), 0
+    for _ in at_each_call(interrupt, lambda: cache.update(k=cache["k"] + 1)):
+        assert (version.lookup_keys("same", value), version.index_keys("same")) == (["k"], [value])
+        version, value = cache.version(), cache["k"]
+        assert version.lookup("same", value) == [value]
+    assert value > 0
+
+
+def test_a_write_from_a_signal_handler_does_not_confuse_popitem():
+    def insert():
+        with contextlib.suppress(RuntimeError):
+            number = next(numbers)
+            cache[number] = number
+
+    numbers = itertools.count(1000)
+    cache, popped = RWCache({n: n for n in range(1000)}, indexes={"same": int}), []
+    for _ in at_each_call(insert, lambda: popped.append(cache.popitem()[0])):
+        assert popped[-1] not in cache
+    assert sorted(cache) == sorted(cache.index_keys("same"))
+
+
+@pytest.mark.skipif(GREEN, reason="about the end of a real thread")
+def test_a_finaliser_may_lock_while_its_thread_ends():
+    cache, local, done = RWCache(), threading.local(), threading.Event()
+
+    class Session:
+        def __del__(self):
+            with cache.lock.write(), cache.write(timeout=PATIENCE) as txn:
+                del txn["session"]
+            done.set()
+
+    def work():
+        with cache.lock.write():
+            cache["session"] = 1
+        local.session = Session()
+
+    threading.Thread(target=work, daemon=True).start()
+    assert done.wait(PATIENCE)
+
+
+def test_an_exit_that_somebody_keeps_does_not_wedge_the_lock(threads):
+    lock = RWLock()
+    members = dict(inspect.getmembers(lock.write()))
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(lock.write())
+    for _ in range(2):
+        members["__enter__"]()
+        with lock.read():
+            members["__exit__"](None, None, None)
+            assert (lock.is_reading(), lock.is_writing()) == (True, False)
+    assert_free(lock, threads)
