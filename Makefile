@@ -22,12 +22,12 @@ tox: .venv/tools.done
 	$(PYTHON) -m venv .venv
 	touch $@
 
-.venv/bench.done: setup.cfg .venv/made.done
+.venv/bench.done: setup.cfg rwcache/_speedups.c .venv/made.done
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@
 
-.venv/test.done: setup.cfg .venv/made.done
-	$(BIN)/pip install --quiet --editable '.[bench,test]'
+.venv/test.done: setup.cfg rwcache/_speedups.c .venv/made.done
+	$(BIN)/pip install --quiet --editable '.[bench,test]' 'mypy~=2.5.0'
 	touch $@
 
 .venv/tools.done: .venv/made.done

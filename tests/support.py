@@ -181,7 +181,7 @@ def environment(**more):
     """Never the OVN databases of whoever runs the tests."""
     inherited = {k: v for k, v in os.environ.items() if k not in ("OVN_SB_DB", "OVN_NB_DB")}
     nowhere = dict.fromkeys(("OVN_RUNDIR", "OVS_RUNDIR"), str(ROOT / "tests" / "no-sockets"))
-    return inherited | nowhere | {"PYTHONPATH": str(ROOT)} | more
+    return {"PYTHONPATH": str(ROOT)} | inherited | nowhere | more
 
 
 def python(*arguments, **variables):
