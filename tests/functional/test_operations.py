@@ -173,7 +173,8 @@ class Listener(connection.OvsdbIdl):
         self.announced = queue.Queue()
 
     def notify(self, event, row, updates=None):
-        if agent_id := row.external_ids.get("delete_agent"):
+        # python-ovs 3.5.0 also notifies of the rows in _Server.
+        if agent_id := getattr(row, "external_ids", {}).get("delete_agent"):
             self.announced.put(agent_id)
 
 
