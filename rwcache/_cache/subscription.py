@@ -117,7 +117,7 @@ class _Inbox(Generic[K, V]):
         if self._overflow is None and self._queued < BACKLOG_LIMIT:
             self._generation = generation
             self._queued += size
-            self._commits.append(commit)
+            self._commits += (commit,)  # not a call, so these three lines cannot be cut short
         else:
             self._merge(commit[0])
             self._generation = generation
