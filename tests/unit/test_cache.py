@@ -3,6 +3,7 @@
 import copy
 import operator
 import pickle
+import threading
 
 import pytest
 
@@ -15,7 +16,7 @@ from rwcache import (
     RWLock,
     UniqueIndex,
 )
-from tests.support import breathe, enter, until_waiting
+from tests.support import PATIENCE, breathe, enter, until, until_waiting
 
 
 class Labelled(RWCache):
@@ -241,3 +242,31 @@ def test_key_and_item_views_are_sets(cache):
     assert cache.items() >= {("a", "xy")}
     assert cache.keys().isdisjoint(["c"])
     assert "xz" in cache.values()
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        operator.getitem,
+        lambda cache, key: cache.get(key),
+        lambda cache, key: cache.lookup("first", key)[0],
+    ],
+)
+def test_a_write_that_begins_during_a_lock_free_read_is_not_seen(threads, read):
+    def write():
+        with pytest.raises(ZeroDivisionError), cache.write() as txn:
+            txn["a"] = "also uncommitted"
+            written.set()
+            until(lambda: cache.lock.statistics().waiters or threads.stop.is_set())
+            raise ZeroDivisionError
+
+    class Key(str):
+        def __hash__(self):
+            if not written.is_set():
+                threads.start(write)
+                assert written.wait(PATIENCE)
+            return hash("a")
+
+    cache = RWCache({"a": "as committed"}, indexes={"first": operator.itemgetter(0)})
+    written = threading.Event()
+    assert read(cache, Key("a")) == "as committed"
