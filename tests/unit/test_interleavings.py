@@ -7,6 +7,7 @@ import functools
 import pytest
 
 from rwcache import LockTimeout, RWLock
+from rwcache._locking.lock import raw_lock
 from tests.support import GREEN, enter
 from tests.unit.scheduler import Scheduler, each_seed
 
@@ -93,6 +94,8 @@ def test_the_backend_decides_who_goes_next(backend, order):
             with lock.write():
                 served.append("first")
                 scheduler.switch_until(lambda: has_arrived(len(arrivals)))
+                # The gate would keep writers in order too, but the library lets only one get there.
+                assert len(raw_lock(lock).gate) <= 2
 
         def has_arrived(number):
             listed = len(lock.statistics().waiters) == number
