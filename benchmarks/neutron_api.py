@@ -10,6 +10,7 @@ import itertools
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.shared import neutron_server, scoreboard
 from benchmarks.shared.agents import Chassis
@@ -21,7 +22,7 @@ from rwcache._terminal import Parser
 
 _FEWEST_PAIRS = 3
 _MOST_PAIRS = 25
-_FEWEST_CHASSIS = 2 * (_MOST_PAIRS + 1) + 1  # each delete takes one, and the first must stay
+_FEWEST_CHASSIS = 2 * _MOST_PAIRS + 1  # each delete takes one, and the first must stay
 
 Call = Callable[[Worker], Reply]
 
@@ -65,8 +66,8 @@ def measure(chassis: int, seconds: float) -> list[Row]:
         neutron_server.set_last_ping(lab, 3000)
         stock = neutron.start("stock", lab, drop_in=False).workers()
         ours = neutron.start("ours", lab, drop_in=True).workers()
-        for worker in stock + ours:
-            _wait_until_loaded(worker, chassis)
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(_wait_until_loaded, stock + ours, itertools.repeat(chassis)))
         network_id = ours[0].create("network", {}).body["network"]["id"]
         return [
             compare(
@@ -82,8 +83,7 @@ def measure(chassis: int, seconds: float) -> list[Row]:
 def _time_pairs(
     call: Call, ours: Worker, stock: Worker, seconds: float
 ) -> list[tuple[float, float]]:
-    for worker in (ours, stock):  # the first call of a kind imports and compiles
-        call(worker)
+    """The first call of a kind is slow, as it imports and compiles. The median passes over it."""
     pairs: list[tuple[float, float]] = []
     end = time.monotonic() + seconds
     while len(pairs) < _FEWEST_PAIRS or (len(pairs) < _MOST_PAIRS and time.monotonic() < end):
