@@ -41,7 +41,7 @@ class Store(Generic[K, V]):
         self.lock = lock
         self.table = Table(contents)
         self.generation = 0
-        self.open: list[Block] = []  # the writer's transactions, outermost first
+        self.open: list[Block[K]] = []  # the writer's transactions, outermost first
         self.loads: Loads[K, V] = Loads()
         # Told of each commit under the lock, so they only pass it on. One may be told twice.
         self.listeners: dict[object, Callable[[int, Changes[K, V]], None]] = {}
@@ -128,12 +128,21 @@ class Store(Generic[K, V]):
         self.bells.clear()
 
 
-class Block:
+class Block(Generic[K]):
     """What a store knows of an open transaction."""
 
-    __slots__ = ("mark", "shared", "spoiled")
+    __slots__ = ("cleared", "deleted", "mark", "shared", "spoiled")
 
     def __init__(self, mark: int) -> None:
         self.mark = mark  # the length of the log when it began
         self.shared = False  # has changes that were not made through it
         self.spoiled = False  # was undone because blocks ended out of order
+        # What cancels loads at the commit. The log leaves out deletes of absent keys.
+        self.deleted: list[K] = []
+        self.cleared = False
+
+    def absorb(self, inner: Block[K]) -> None:
+        """Take over a block inside this one that has ended well."""
+        self.shared = True
+        self.deleted += inner.deleted
+        self.cleared |= inner.cleared

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Generic, TypeVar, TypeVarTuple, cast
+from typing import Generic, TypeVar, TypeVarTuple
 
 from rwcache._cache.store import Block, Store
 from rwcache._cache.table import MISSING, Contents, Missing, Table
@@ -22,16 +22,13 @@ _OUT_OF_ORDER = (
 )
 
 
-class Transaction(Block, Generic[K, V]):
+class Transaction(Block[K], Generic[K, V]):
     """Each change is made under the seat's mutex, because another thread may end the block."""
 
-    __slots__ = ("_cleared", "_deleted", "_hold", "_store")
+    __slots__ = ("_hold", "_store")
 
     def __init__(self, store: Store[K, V], hold: Hold) -> None:
         self._store, self._hold = store, hold
-        # What must cancel loads at the commit. The log leaves out deletes of absent keys.
-        self._deleted: list[K] = []
-        self._cleared = False
         exclusively(hold.seat.mutex, self._begin)
 
     def _begin(self) -> None:
@@ -46,27 +43,28 @@ class Transaction(Block, Generic[K, V]):
     def table(self) -> Table[K, V]:
         """Return the table, if the caller may use this transaction."""
         store, hold = self._store, self._hold
-        if self not in store.open or hold.failure is not None:
+        innermost = self in store.open[-1:]
+        if not (innermost or self in store.open) or hold.failure is not None:
             raise RuntimeError(EXPIRED)
         if hold.seat is not store.lock.seats.seat:
             raise RuntimeError("a transaction can be used only by the thread that began it")
-        if len(hold.seat.writes) > 1:
+        if not innermost:
             store.lock.sweep()  # an abandoned block inside this one must be undone first
         if self.spoiled:
             raise RuntimeError(_OUT_OF_ORDER)
         return store.table
 
     def put(self, key: K, value: V) -> None:
-        self._change(Table.put, key, value, self.table().indexes.filing(value))
+        self._change(Table.put, key, value, self._store.table.indexes.filing(value))
 
     def pop(self, key: K) -> V | Missing:
         old = self._change(Table.pop, key)
-        self._deleted.append(key)
+        self.deleted.append(key)
         return old
 
     def pop_newest(self) -> tuple[K, V]:
         key, value = self._change(Table.pop_newest)
-        self._deleted.append(key)
+        self.deleted.append(key)
         return key, value
 
     def setdefault(self, key: K, default: V) -> V:
@@ -87,8 +85,8 @@ class Transaction(Block, Generic[K, V]):
         self._change(put_each)
 
     def replace(self, contents: Contents[K, V]) -> None:
-        self._cleared = True
         self._change(Table.replace, contents)
+        self.cleared = True
 
     def _change(self, change: Callable[[Table[K, V], *Ts], T], *args: *Ts) -> T:
         return exclusively(self._hold.seat.mutex, self._change_wholly, change, args)
@@ -153,20 +151,15 @@ class Transaction(Block, Generic[K, V]):
             elif self.spoiled:
                 raise RuntimeError(_OUT_OF_ORDER)
             elif len(store.open) > 1:
-                self._pass_to(cast("Transaction[K, V]", store.open[-2]))
+                store.open[-2].absorb(self)
             else:
                 table.check_unique()
-                store.loads.cancel(None if self._cleared else self._deleted)
+                store.loads.cancel(None if self.cleared else self.deleted)
                 store.commit()
             store.announce(self._hold.seat.garbage)
             store.open.remove(self)
         finally:
             table.changing = False
-
-    def _pass_to(self, outer: Transaction[K, V]) -> None:
-        outer.shared = True
-        outer._deleted += self._deleted
-        outer._cleared |= self._cleared
 
 
 def atomically(store: Store[K, V], step: Callable[[Transaction[K, V], *Ts], T], *args: *Ts) -> T:
