@@ -17,7 +17,8 @@
 
 #define FIELDS(X) \
     X(AgentRegistry, _cache) X(AgentView, _mapping) X(CacheView, _hold) X(CacheView, _table) \
-    X(Courtesy, turn) X(Guarded, _reader) X(Guarded, _writer) X(RWCache, _store) \
+    X(Courtesy, turn) X(Guarded, _reader) X(Guarded, _writer) \
+    X(RWCache, _raw) X(RWCache, _store) X(RWCache, _table) \
     X(Guard, begin) X(Guard, by_hand) X(Guard, lock) X(Guard, timeout) X(Guard, wrap) \
     X(Guard, write) X(Hold, exit) X(Hold, failure) X(Hold, guard) X(Hold, held) X(Hold, on_end) \
     X(Hold, retired) X(Hold, seat) X(Hold, task) X(Hold, value) X(Hold, write) X(Index, buckets) \
@@ -53,6 +54,7 @@ static struct {
     PyObject *getitem, *get, *lookup, *setitem, *get_agent, *iterate;
 } original;
 
+#define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define FAST(function) (PyCFunction)(void (*)(void))(function), METH_FASTCALL
 
 /* Slots. `at` borrows: use it to compare, or where no other thread replaces the value. */
@@ -439,7 +441,7 @@ twin_enter(PyObject *guard, PyObject *Py_UNUSED(nothing))
 {
     PyObject *lock = at(guard, Guard_lock), *task = NULL, *result = NULL;
     int write = at(guard, Guard_write) == Py_True, bare = at(guard, Guard_begin) == Py_None;
-    if (!bare && (write || at(guard, Guard_timeout) != Py_None)) {
+    if (!bare && at(guard, Guard_timeout) != Py_None) {
         return PyObject_CallOneArg(original.enter, guard);
     }
     PyObject *seat = seat_of(lock);
@@ -577,19 +579,20 @@ typedef int (*Read)(PyObject *table, PyObject *const *args, PyObject **result);
 static inline int
 peek(PyObject *cache, Read read, PyObject *const *args, PyObject **result)
 {
-    PyObject *store = only(Store, take(cache, RWCache__store));
-    if (!store) {
+    PyObject *lock = at(cache, RWCache__raw), *table = at(cache, RWCache__table);
+    if (UNLIKELY(!lock || !table || !Py_IS_TYPE(lock, RawLock))) {
         return UNSURE;
     }
-    PyObject *lock = at(store, Store_lock), *stamp = take(lock, RawLock_stamp);
-    int outcome = stamp == Py_None ? UNSURE : read(at(store, Store_table), args, result);
+    PyObject *stamp = take(lock, RawLock_stamp);
+    int outcome = UNLIKELY(stamp == Py_None) ? UNSURE : read(table, args, result);
     FENCE();
-    if (outcome != FAILED && stamp != at(lock, RawLock_stamp)) {
+    /* A key's own code may have run, and even have replaced the borrowed lock. */
+    if (UNLIKELY(lock != at(cache, RWCache__raw) || stamp != at(lock, RawLock_stamp))
+        && outcome != FAILED) {
         Py_CLEAR(*result);
         outcome = UNSURE;
     }
     Py_DECREF(stamp);
-    Py_DECREF(store);
     return outcome;
 }
 
@@ -602,22 +605,27 @@ read_key(PyObject *table, PyObject *const *key, PyObject **value)
     return outcome;
 }
 
+/* Kept out of line, so that a hit needs no stack frame for it. */
+Py_NO_INLINE static PyObject *
+getitem_without_a_hit(PyObject *cache, PyObject *key, int outcome)
+{
+    if (outcome == UNSURE) {
+        return call_method(original.getitem, cache, &key, 1, NULL);
+    }
+    PyObject *error = outcome == ABSENT ? PyObject_CallOneArg(PyExc_KeyError, key) : NULL;
+    if (error) {
+        PyErr_SetObject(PyExc_KeyError, error);
+        Py_DECREF(error);
+    }
+    return NULL;
+}
+
 static PyObject *
 twin_getitem(PyObject *cache, PyObject *key)
 {
-    PyObject *value = NULL, *error;
-    switch (peek(cache, read_key, &key, &value)) {
-    case UNSURE:
-        return call_method(original.getitem, cache, &key, 1, NULL);
-    case ABSENT:
-        if ((error = PyObject_CallOneArg(PyExc_KeyError, key))) {
-            PyErr_SetObject(PyExc_KeyError, error);
-            Py_DECREF(error);
-        }
-        return NULL;
-    default:
-        return value;
-    }
+    PyObject *value = NULL;
+    int outcome = peek(cache, read_key, &key, &value);
+    return outcome == FOUND ? value : getitem_without_a_hit(cache, key, outcome);
 }
 
 static PyObject *
@@ -633,11 +641,13 @@ twin_get(PyObject *cache, PyObject *const *args, Py_ssize_t count, PyObject *nam
 static PyObject *
 twin_get_agent(PyObject *registry, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
-    PyObject *cache = names || count != 1 ? NULL : only(RWCache, take(registry, AgentRegistry__cache));
-    PyObject *agent = cache ? twin_get(cache, args, 1, NULL)
-                            : call_method(original.get_agent, registry, args, count, names);
+    PyObject *cache = only(RWCache, take(registry, AgentRegistry__cache)), *agent = NULL;
+    int outcome = UNLIKELY(!cache || names || count != 1) ? UNSURE
+                                                          : peek(cache, read_key, args, &agent);
     Py_XDECREF(cache);
-    return agent;
+    return outcome == UNSURE   ? call_method(original.get_agent, registry, args, count, names)
+           : outcome == ABSENT ? Py_NewRef(Py_None)
+                               : agent;
 }
 
 /* Table.lookup, for a bucket that is a tuple. */

@@ -38,7 +38,7 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
     together. `read()` gives a view without a copy, and `write()` a transaction.
     """
 
-    __slots__ = ("__weakref__", "_lock", "_store", "_versions")
+    __slots__ = ("__weakref__", "_lock", "_raw", "_store", "_table", "_versions")
 
     def __init__(
         self,
@@ -57,6 +57,7 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         store = self._store = Store(
             raw_lock(self._lock), contents, functools.partial(_give_up, weakref.ref(self))
         )
+        self._raw, self._table = store.lock, store.table  # a step shorter, for reading a key
         self._versions = Versions(store)
         self._reader = Guard(store.lock, False, functools.partial(CacheView, store.table))
         self._writer = Guard(store.lock, True, functools.partial(CacheTransaction, store))
@@ -77,12 +78,11 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
     # These two are `Store.peek` written out, because the call would double their cost.
 
     def __getitem__(self, key: K) -> V:
-        store = self._store
-        stamp = store.lock.stamp
-        value = store.table.items.get(key, MISSING)
-        if stamp is not store.lock.stamp or stamp is None:
-            with store.overtaking_read:
-                value = store.table.items.get(key, MISSING)
+        stamp = self._raw.stamp
+        value = self._table.items.get(key, MISSING)
+        if stamp is not self._raw.stamp or stamp is None:
+            with self._store.overtaking_read:
+                value = self._table.items.get(key, MISSING)
         if value is MISSING:
             raise KeyError(key)
         return value
@@ -94,13 +94,12 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
     @overload
     def get(self, key: K, default: T) -> V | T: ...
     def get(self, key: K, default: object = None) -> object:
-        store = self._store
-        stamp = store.lock.stamp
-        value = store.table.items.get(key, default)
-        if stamp is store.lock.stamp and stamp is not None:
+        stamp = self._raw.stamp
+        value = self._table.items.get(key, default)
+        if stamp is self._raw.stamp and stamp is not None:
             return value
-        with store.overtaking_read:
-            return store.table.items.get(key, default)
+        with self._store.overtaking_read:
+            return self._table.items.get(key, default)
 
     def __contains__(self, key: object) -> bool:
         return self.get(cast("K", key), MISSING) is not MISSING
@@ -296,4 +295,4 @@ class Withdrawn:
 def withdraw(cache: RWCache[K, V], make_error: Callable[[], Exception]) -> None:
     """Make every later use raise."""
     withdrawn: Any = Withdrawn(make_error)
-    cache._store = cache._versions = cache._reader = cache._writer = withdrawn
+    cache._raw = cache._store = cache._versions = cache._reader = cache._writer = withdrawn

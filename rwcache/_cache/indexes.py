@@ -6,7 +6,7 @@ import dataclasses
 import itertools
 import weakref
 from collections.abc import Callable, Collection, Container, Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from rwcache.errors import DuplicateKeyError
 
@@ -42,7 +42,7 @@ class MultiIndex(Generic[Wrapped]):
 
     def __call__(self, value: Wrapped) -> tuple[Hashable, ...]:
         keys = self.keys(value)
-        if isinstance(keys, str | bytes):
+        if isinstance(keys, (str, bytes)):
             raise TypeError(f"a MultiIndex function must give several keys, not the text {keys!r}")
         return () if keys is None else tuple(keys)
 
@@ -79,7 +79,7 @@ class Index(Generic[K]):
     def keys_in(self, entry: Hashable) -> Iterable[Hashable]:
         if entry is None:
             return ()
-        return cast("Filing", entry) if self.multi else (entry,)
+        return entry if self.multi else (entry,)  # type: ignore[return-value]
 
     def add(self, index_key: Hashable, key: K) -> None:
         if index_key is None:
@@ -89,17 +89,22 @@ class Index(Generic[K]):
             self.buckets[index_key] = (key,)
         elif isinstance(bucket, dict):
             bucket[key] = None
-        elif len(bucket) < _SMALL:
-            self.buckets[index_key] = (*_without(bucket, key), key)
         else:
-            self.buckets[index_key] = dict.fromkeys((*bucket, key))
+            for other in bucket:
+                if other is key:  # `==` would compare keys that a dict never does
+                    return
+            bucket += (key,)
+            self.buckets[index_key] = bucket if len(bucket) <= _SMALL else dict.fromkeys(bucket)
 
     def remove(self, index_key: Hashable, key: K) -> None:
         bucket = self.buckets.get(index_key, ())
         if isinstance(bucket, dict):
             bucket.pop(key, None)
-        elif bucket:
-            bucket = self.buckets[index_key] = _without(bucket, key)
+        else:
+            for at, other in enumerate(bucket):
+                if other is key:
+                    bucket = self.buckets[index_key] = bucket[:at] + bucket[at + 1 :]
+                    break
         if not bucket:
             self.buckets.pop(index_key, None)
 
@@ -109,26 +114,26 @@ def is_same_key(one: Hashable, other: Hashable) -> bool:
     return one is other or (hash(one) == hash(other) and one == other)
 
 
-def _without(bucket: tuple[K, ...], key: K) -> tuple[K, ...]:
-    """By identity: `==` would compare keys that a dict never does."""
-    return tuple([other for other in bucket if other is not key])
-
-
 class Indexes(Generic[K, V]):
     """All the indexes of one table."""
 
-    __slots__ = ("_calls", "by_name", "functions", "has_unique", "pasts")
+    __slots__ = ("_all", "_calls", "by_name", "functions", "has_unique", "pasts")
 
     def __init__(self, functions: Mapping[str, IndexFunction[V]]) -> None:
         for name, function in functions.items():
             if not callable(function):
                 raise TypeError(f"index {name!r} must be a function, not {function!r}")
         self.functions = dict(functions)
-        self._calls = tuple(functions.values())
+        # The bound method of a wrapper is quicker to call than the wrapper.
+        self._calls = [
+            function.__call__ if isinstance(function, MultiIndex | UniqueIndex) else function
+            for function in functions.values()
+        ]
         self.by_name: dict[str, Index[K]] = {
             name: Index(function) for name, function in functions.items()
         }
-        self.has_unique = any(index.unique for index in self.by_name.values())
+        self._all = tuple(self.by_name.values())
+        self.has_unique = any(index.unique for index in self._all)
         self.pasts: dict[weakref.ref[PastIndexes[K, V]], None] = {}
 
     def filing(self, value: V) -> Filing:
@@ -148,8 +153,8 @@ class Indexes(Generic[K, V]):
 
     def probe(self, filing: Filing) -> None:
         """Let an index key's `__eq__` raise now, when there is nothing to undo."""
-        for index, entry in zip(self.by_name.values(), filing, strict=True):
-            for index_key in index.keys_in(entry):
+        for position, index in enumerate(self._all):
+            for index_key in index.keys_in(filing[position]):
                 index.buckets.get(index_key)
 
     def tell_pasts(self, key: K, filing: Filing) -> None:
@@ -160,12 +165,19 @@ class Indexes(Generic[K, V]):
 
     def refile(self, key: K, old: Filing, new: Filing) -> None:
         """An empty filing is that of a key that is not in the table."""
-        for index, was, now in itertools.zip_longest(self.by_name.values(), old, new):
-            if was is None or now is None or not is_same_key(was, now):
+        for index, was, now in itertools.zip_longest(self._all, old, new):
+            if was is now:
+                continue
+            if index.multi:
                 for index_key in index.keys_in(was):
                     index.remove(index_key, key)
                 for index_key in index.keys_in(now):
                     index.add(index_key, key)
+                continue
+            if was is not None:
+                index.remove(was, key)
+            if now is not None:
+                index.add(now, key)
 
     def named(self, name: str) -> Index[K]:
         try:

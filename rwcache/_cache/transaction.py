@@ -43,12 +43,11 @@ class Transaction(Block[K], Generic[K, V]):
     def table(self) -> Table[K, V]:
         """Return the table, if the caller may use this transaction."""
         store, hold = self._store, self._hold
-        innermost = self in store.open[-1:]
-        if not (innermost or self in store.open) or hold.failure is not None:
+        if self not in store.open or hold.failure is not None:
             raise RuntimeError(EXPIRED)
         if hold.seat is not store.lock.seats.seat:
             raise RuntimeError("a transaction can be used only by the thread that began it")
-        if not innermost:
+        if len(store.open) > 1 and self not in store.open[-1:]:
             store.lock.sweep()  # an abandoned block inside this one must be undone first
         if self.spoiled:
             raise RuntimeError(_OUT_OF_ORDER)

@@ -1,4 +1,4 @@
-"""When a reader offers the GIL to other threads. This is the whole of that policy.
+"""When a thread offers the GIL to other threads. This is the whole of that policy.
 
 A writer must win the GIL before it can even ask for the lock. CPython takes the GIL from a busy
 thread only every 5 ms, and gives it to any of those that wait, so beside a few busy readers that
@@ -29,6 +29,17 @@ class Courtesy:
             self._first = weakref.ref(seat)
         elif primitives.has_gil() and not primitives.is_patched():
             self.turn = TURN
+
+    def step_back(self) -> bool:
+        """For a writer that has met readers. Return whether they have had a chance to finish.
+
+        Mostly they just lack the GIL. If the writer queued, all readers would queue behind it,
+        and it would meet them there the next time, for as long as the load lasts.
+        """
+        if self.turn == math.inf:
+            return False
+        time.sleep(0)
+        return True
 
     def offer(self, seat: Seat) -> None:
         elapsed = primitives.now() - seat.looked_at

@@ -100,17 +100,28 @@ class RawLock:
             raise RuntimeError("this lock was made before threading was patched: patch first")
         seat = hold.seat
         hold.task = current_task()
-        if not seat.writes:
-            if self.try_write(hold):
-                return
-            self.release_write(hold)  # the gate must be free for those ahead of us in the queue
+        if not seat.writes and self._write_at_once(hold):
+            return
         self.sweep()
         if self._nests(hold, seat.writes):
             return
         if self.reads_of(seat):
             raise upgrade_error()
+        only_readers = not self.gate and not self.waiters.writers
+        if (
+            only_readers
+            and timeout != 0
+            and self.courtesy.step_back()
+            and self._write_at_once(hold)
+        ):
+            return
         wait = self._new_wait(hold, timeout)
         wait.run(lambda: wait.in_turn(lambda: self._write_in_turn(hold, wait)))
+
+    def _write_at_once(self, hold: Hold) -> bool:
+        if not self.try_write(hold):
+            self.release_write(hold)  # the gate must be free for those ahead of us in the queue
+        return hold.held
 
     def try_write(self, hold: Hold) -> bool:
         """Go as far as is possible without waiting. Even after a False, `hold` must be released."""
