@@ -7,7 +7,7 @@ from typing import Generic, TypeVar, TypeVarTuple
 
 from rwcache._cache.loads import Loads
 from rwcache._cache.table import Changes, Contents, Edit, Table
-from rwcache._locking import fork
+from rwcache._locking import fork, primitives
 from rwcache._locking.guards import Guard
 from rwcache._locking.holds import Hold
 from rwcache._locking.primitives import Bell
@@ -17,6 +17,12 @@ K = TypeVar("K")
 V = TypeVar("V")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
+
+
+# Without the GIL, readers that sleep through a write on their holds all wake at once. They collide
+# on CPython's mutexes, which yield the CPU, and then keep the next writer waiting for 100 ms. So
+# there they first look again a few times, after these many seconds, and hold nothing.
+_NAPS = (0.0,) if primitives.has_gil() else (0.00005, 0.0001, 0.0002, *[0.0005] * 30, 0.0)
 
 
 class Store(Generic[K, V]):
@@ -57,16 +63,20 @@ class Store(Generic[K, V]):
         it. Otherwise it runs again, under the lock.
         """
         lock = self.lock
-        stamp = lock.stamp
-        if stamp is not None:
-            try:
-                result = read(*args)
-                if stamp is lock.stamp:
-                    return result
-                del result  # it may refer to the table, which the writer would then copy
-            except (KeyError, RuntimeError):  # how a table that is changing shows it
-                if stamp is lock.stamp:
-                    raise
+        for nap in _NAPS:
+            stamp = lock.stamp
+            if stamp is not None:
+                try:
+                    result = read(*args)
+                    if stamp is lock.stamp:
+                        return result
+                    del result  # it may refer to the table, which the writer would then copy
+                except (KeyError, RuntimeError):  # how a table that is changing shows it
+                    if stamp is lock.stamp:
+                        raise
+            if not nap or lock.waiters.writers or lock.seats.seat.writes:
+                break
+            primitives.sleep(nap)
         with self.overtaking_read:
             return read(*args)
 

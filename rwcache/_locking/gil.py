@@ -38,7 +38,7 @@ class Courtesy:
         """
         if self.turn == math.inf:
             return False
-        time.sleep(0)
+        primitives.sleep(0)
         return True
 
     def offer(self, seat: Seat) -> None:
@@ -46,5 +46,5 @@ class Courtesy:
         if elapsed < self.turn:
             return
         if time.thread_time() - seat.cpu_time > _BUSY * elapsed:
-            time.sleep(0)
+            primitives.sleep(0)
         seat.looked_at, seat.cpu_time = primitives.now(), time.thread_time()

@@ -28,6 +28,10 @@ def has_gil() -> bool:
     return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
+def sleep(seconds: float) -> None:
+    time.sleep(seconds)  # looked up now, because eventlet replaces it
+
+
 def new_latch() -> Latch:
     return threading.Lock()  # looked up now, because eventlet replaces it
 

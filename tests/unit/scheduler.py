@@ -60,7 +60,8 @@ class Scheduler:
             "new_mutex": lambda: Lock(self, reentrant=True),
             "new_owned_latch": lambda: Lock(self, reentrant=True),
             "now": lambda: self.now,
-            "has_gil": lambda: False,  # threads switch here anyway, so none need offer to
+            "sleep": lambda seconds: None,  # threads switch at any line anyway
+            "has_gil": lambda: False,  # so none need offer to
         }
         # Unless an exit can be cut short, looking again after a while would hide a lost wake-up.
         sweeps = waiting.SWEEP_INTERVAL if self.calls_until_interrupt else math.inf
