@@ -12,8 +12,8 @@
 /* The Python classes, and the slots of theirs that the twins use. `install` fills them in. */
 
 #define CLASSES(X) \
-    X(AgentRegistry) X(AgentView) X(CacheView) X(Courtesy) X(ExitLookup) X(Guard) X(Guarded) X(Hold) X(Index) \
-    X(Indexes) X(Meter) X(RWCache) X(RawLock) X(Seat) X(Store) X(Table) X(Waiters)
+    X(AgentRegistry) X(AgentView) X(CacheView) X(Courtesy) X(ExitLookup) X(Guard) X(Guarded) \
+    X(Hold) X(Index) X(Indexes) X(Meter) X(RWCache) X(RawLock) X(Seat) X(Store) X(Table) X(Waiters)
 
 #define FIELDS(X) \
     X(AgentRegistry, _cache) X(AgentView, _mapping) X(CacheView, _hold) X(CacheView, _table) \
@@ -355,8 +355,8 @@ twin_look_up_exit(PyObject *descriptor, PyObject *guard, PyObject *owner)
         return NULL;
     }
     PyObject *hold = at(seat, Seat_spare);
-    if (hold != Py_None && at(hold, Hold_exit) != Py_None && Py_REFCNT(at(hold, Hold_exit)) == 1
-        && at(hold, Hold_guard) == Py_None && at(hold, Hold_retired) == Py_False) {
+    if (hold != Py_None && at(hold, Hold_guard) == Py_None && at(hold, Hold_retired) == Py_False
+        && at(hold, Hold_exit) != Py_None && Py_REFCNT(at(hold, Hold_exit)) == 1) {
         set(hold, Hold_guard, guard);
         set(hold, Hold_write, at(guard, Guard_write));
         result = take(hold, Hold_exit);
@@ -789,7 +789,7 @@ static struct {
     {&RWCache, &original.get, {"get", FAST(twin_get) | METH_KEYWORDS,
         "get($self, /, key, default=None)" SAME_AS "Return the value of `key`, or `default`."}},
     {&RWCache, &original.lookup, {"lookup", FAST(twin_lookup) | METH_KEYWORDS,
-        "lookup($self, /, index, key)" SAME_AS "Return the values that `index` files under `key`."}},
+        "lookup($self, /, index, key)" SAME_AS "Return the values filed under `key`."}},
     {&RWCache, &original.setitem, {"__setitem__", FAST(twin_setitem) | METH_KEYWORDS, NULL}},
     {&AgentRegistry, &original.get_agent, {"get", FAST(twin_get_agent) | METH_KEYWORDS,
         "get($self, /, agent_id)" SAME_AS "Return the agent with this id, or None."}},

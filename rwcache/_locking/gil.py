@@ -45,6 +45,6 @@ class Courtesy:
         elapsed = primitives.now() - seat.looked_at
         if elapsed < self.turn:
             return
-        if time.thread_time() - seat.cpu_time > _BUSY * elapsed:
+        if time.thread_time() - seat.cpu_time > _BUSY * elapsed and not seat.writes:
             primitives.sleep(0)
         seat.looked_at, seat.cpu_time = primitives.now(), time.thread_time()
