@@ -17,8 +17,8 @@
 
 #define FIELDS(X) \
     X(AgentRegistry, _cache) X(AgentView, _mapping) X(CacheView, _hold) X(CacheView, _table) \
-    X(Courtesy, turn) X(Guarded, _reader) X(Guarded, _writer) \
-    X(RWCache, _raw) X(RWCache, _store) X(RWCache, _table) \
+    X(Courtesy, turn) X(Guarded, _read_guard) X(Guarded, _write_guard) \
+    X(RWCache, _store_lock) X(RWCache, _store) X(RWCache, _store_table) \
     X(Guard, begin) X(Guard, by_hand) X(Guard, lock) X(Guard, timeout) X(Guard, wrap) \
     X(Guard, write) X(Hold, exit) X(Hold, failure) X(Hold, guard) X(Hold, held) X(Hold, on_end) \
     X(Hold, retired) X(Hold, seat) X(Hold, task) X(Hold, value) X(Hold, write) X(Index, buckets) \
@@ -334,13 +334,13 @@ shared_guard(PyObject *self, PyMemberDef *field, PyObject *function, PyObject *c
 static PyObject *
 twin_read(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
-    return shared_guard(self, &Guarded__reader, original.read, args, count, names);
+    return shared_guard(self, &Guarded__read_guard, original.read, args, count, names);
 }
 
 static PyObject *
 twin_write(PyObject *self, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
-    return shared_guard(self, &Guarded__writer, original.write, args, count, names);
+    return shared_guard(self, &Guarded__write_guard, original.write, args, count, names);
 }
 
 /* Guard.look_up_exit, as the `__get__` of the descriptor that calls it. */
@@ -579,15 +579,15 @@ typedef int (*Read)(PyObject *table, PyObject *const *args, PyObject **result);
 static inline int
 peek(PyObject *cache, Read read, PyObject *const *args, PyObject **result)
 {
-    PyObject *lock = at(cache, RWCache__raw), *table = at(cache, RWCache__table);
-    if (UNLIKELY(!lock || !table || !Py_IS_TYPE(lock, RawLock))) {
+    PyObject *lock = at(cache, RWCache__store_lock), *table = at(cache, RWCache__store_table);
+    if (UNLIKELY(!lock || !table || !Py_IS_TYPE(lock, RawLock) || !Py_IS_TYPE(table, Table))) {
         return UNSURE;
     }
     PyObject *stamp = take(lock, RawLock_stamp);
     int outcome = UNLIKELY(stamp == Py_None) ? UNSURE : read(table, args, result);
     FENCE();
     /* A key's own code may have run, and even have replaced the borrowed lock. */
-    if (UNLIKELY(lock != at(cache, RWCache__raw) || stamp != at(lock, RawLock_stamp))
+    if (UNLIKELY(lock != at(cache, RWCache__store_lock) || stamp != at(lock, RawLock_stamp))
         && outcome != FAILED) {
         Py_CLEAR(*result);
         outcome = UNSURE;

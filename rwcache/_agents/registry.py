@@ -34,8 +34,8 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
         self._cache = cache.RWCache(
             ((id_of(agent), agent) for agent in agents), indexes=find.INDEXES, lock=lock
         )
-        self._reader = self._cache.read().giving(AgentView)
-        self._writer = self._cache.write().giving(AgentTransaction)
+        self._read_guard = self._cache.read().giving(AgentView)
+        self._write_guard = self._cache.write().giving(AgentTransaction)
 
     @property
     def lock(self) -> RWLock:
@@ -108,4 +108,4 @@ def withdraw(registry: AgentRegistry, make_error: Callable[[], Exception]) -> No
     """Make every later use raise."""
     cache.withdraw(registry._cache, make_error)
     withdrawn: Any = cache.Withdrawn(make_error)
-    registry._reader = registry._writer = withdrawn
+    registry._read_guard = registry._write_guard = withdrawn

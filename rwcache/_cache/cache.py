@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-import inspect
 import weakref
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn, Self, TypeVar, TypeVarTuple, cast, overload
 
 from rwcache._cache.blocks import CacheTransaction, CacheView
+from rwcache._cache.callables import refuse_async
 from rwcache._cache.indexes import IndexFunction
 from rwcache._cache.loads import Load
 from rwcache._cache.mapping import Source, Writable, as_dict
@@ -38,7 +38,7 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
     together. `read()` gives a view without a copy, and `write()` a transaction.
     """
 
-    __slots__ = ("__weakref__", "_lock", "_raw", "_store", "_table", "_versions")
+    __slots__ = ("__weakref__", "_lock", "_store", "_store_lock", "_store_table", "_store_versions")
 
     def __init__(
         self,
@@ -57,10 +57,13 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         store = self._store = Store(
             raw_lock(self._lock), contents, functools.partial(_give_up, weakref.ref(self))
         )
-        self._raw, self._table = store.lock, store.table  # a step shorter, for reading a key
-        self._versions = Versions(store)
-        self._reader = Guard(store.lock, False, functools.partial(CacheView, store.table))
-        self._writer = Guard(store.lock, True, functools.partial(CacheTransaction, store))
+        self._store_lock, self._store_table = (
+            store.lock,
+            store.table,
+        )  # a step shorter, for reading a key
+        self._store_versions = Versions(store)
+        self._read_guard = Guard(store.lock, False, functools.partial(CacheView, store.table))
+        self._write_guard = Guard(store.lock, True, functools.partial(CacheTransaction, store))
 
     @property
     def lock(self) -> RWLock:
@@ -73,16 +76,16 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
 
     def version(self) -> CacheVersion[K, V]:
         """Return the present state, which never changes and holds no lock. This takes O(1)."""
-        return self._versions.take()
+        return self._store_versions.take()
 
     # These two are `Store.peek` written out, because the call would double their cost.
 
     def __getitem__(self, key: K) -> V:
-        stamp = self._raw.stamp
-        value = self._table.items.get(key, MISSING)
-        if stamp is not self._raw.stamp or stamp is None:
+        stamp = self._store_lock.stamp
+        value = self._store_table.items.get(key, MISSING)
+        if stamp is not self._store_lock.stamp or stamp is None:
             with self._store.overtaking_read:
-                value = self._table.items.get(key, MISSING)
+                value = self._store_table.items.get(key, MISSING)
         if value is MISSING:
             raise KeyError(key)
         return value
@@ -94,12 +97,12 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
     @overload
     def get(self, key: K, default: T) -> V | T: ...
     def get(self, key: K, default: object = None) -> object:
-        stamp = self._raw.stamp
-        value = self._table.items.get(key, default)
-        if stamp is self._raw.stamp and stamp is not None:
+        stamp = self._store_lock.stamp
+        value = self._store_table.items.get(key, default)
+        if stamp is self._store_lock.stamp and stamp is not None:
             return value
         with self._store.overtaking_read:
-            return self._table.items.get(key, default)
+            return self._store_table.items.get(key, default)
 
     def __contains__(self, key: object) -> bool:
         return self.get(cast("K", key), MISSING) is not MISSING
@@ -152,7 +155,7 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
             value = self.get(key, MISSING)
             if value is not MISSING:
                 return value
-            loaded = _refuse_coroutine(loader(key))
+            loaded = refuse_async(loader(key), "loader")
             return self._step(lambda txn: loaded if load.cancelled else txn.setdefault(key, loaded))
 
         if self._lock.is_writing():
@@ -175,7 +178,7 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         self, predicate: Callable[[CacheVersion[K, V]], T | None], timeout: float | None = None
     ) -> T:
         """Return the first true result of `predicate(version)`, asked now and after commits."""
-        return self._versions.wait_for(predicate, timeout)
+        return self._store_versions.wait_for(predicate, timeout)
 
     def copy(self) -> Self:
         """Return a cache with the same items and indexes, and a new lock of the same backend."""
@@ -225,14 +228,6 @@ def _give_up(reference: weakref.ref[RWCache[K, V]], cause: Exception) -> None:
         withdraw(cache, lambda: RuntimeError(complaint))
 
 
-def _refuse_coroutine(value: V) -> V:
-    if inspect.iscoroutine(value):
-        value.close()
-    elif not inspect.isasyncgen(value):
-        return value
-    raise TypeError("the loader is async, and the cache would keep a result that runs only once")
-
-
 # What the layers above need of a cache, beyond its public methods.
 
 
@@ -258,7 +253,7 @@ def wait_for(
     timeout: float | None,
     ask_every: float,
 ) -> T:
-    return cache._versions.wait_for(predicate, timeout, ask_every)
+    return cache._store_versions.wait_for(predicate, timeout, ask_every)
 
 
 def describe(cache: RWCache[K, V], things: str) -> str:
@@ -295,4 +290,6 @@ class Withdrawn:
 def withdraw(cache: RWCache[K, V], make_error: Callable[[], Exception]) -> None:
     """Make every later use raise."""
     withdrawn: Any = Withdrawn(make_error)
-    cache._raw = cache._store = cache._versions = cache._reader = cache._writer = withdrawn
+    cache._store_lock = cache._store = cache._store_versions = cache._read_guard = (
+        cache._write_guard
+    ) = withdrawn

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import enum
+import inspect
 import logging
 import math
 import sys
@@ -157,6 +158,8 @@ class Subscription:
     ) -> None:
         if not callable(callback):
             raise TypeError(f"a subscriber must be callable, not {callback!r}")
+        if inspect.iscoroutinefunction(callback):
+            raise TypeError("the subscriber is async, and nothing would await it")
         self.failures = 0
         self._closed = False
         self._listeners = store.listeners

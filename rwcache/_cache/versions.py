@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Hashable
 from typing import Generic, NoReturn, Self, TypeVar
 
+from rwcache._cache.callables import refuse_async
 from rwcache._cache.indexes import PastIndexes
 from rwcache._cache.mapping import OneState
 from rwcache._cache.store import Store
@@ -123,7 +124,7 @@ class Versions(Generic[K, V]):
         bell: Bell,
         ask_every: float,
     ) -> T | None:
-        while not (result := predicate(self._take_by(deadline))):
+        while not (result := refuse_async(predicate(self._take_by(deadline)), "predicate")):
             if (left := deadline - primitives.now()) <= 0:
                 return None
             del result  # it may refer to the version, which would cost the next writer a copy

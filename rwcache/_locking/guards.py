@@ -197,16 +197,16 @@ class Guarded(Generic[R, W]):
     so once that has been entered by hand, every call gets a guard of its own.
     """
 
-    __slots__ = ("_reader", "_writer")
-    _reader: Guard[R]
-    _writer: Guard[W]
+    __slots__ = ("_read_guard", "_write_guard")
+    _read_guard: Guard[R]
+    _write_guard: Guard[W]
 
     def read(self, timeout: float | None = None) -> Guard[R]:
         """Share the lock for a `with` block. Reads nest, also inside a write."""
-        guard = self._reader
+        guard = self._read_guard
         return guard.with_timeout(timeout) if timeout is not None or guard.by_hand else guard
 
     def write(self, timeout: float | None = None) -> Guard[W]:
         """Hold the lock alone for a `with` block. Writes nest, but not inside a read."""
-        guard = self._writer
+        guard = self._write_guard
         return guard.with_timeout(timeout) if timeout is not None or guard.by_hand else guard

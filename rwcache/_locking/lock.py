@@ -26,8 +26,8 @@ class RWLock(Guarded[None, None]):
         check_timeout(warn_after, "warn_after")
         self._backend = backend
         self._raw = RawLock(backend, warn_after)
-        self._reader = Guard(self._raw, False)
-        self._writer = Guard(self._raw, True)
+        self._read_guard = Guard(self._raw, False)
+        self._write_guard = Guard(self._raw, True)
 
     @property
     def backend(self) -> str:

@@ -93,6 +93,7 @@ class _Batch(Generic[V, S]):
 class Follower(Generic[V, S]):
     def __init__(self, connection: link.Connection, sink: Sink[V, S]) -> None:
         self._tables = link.tables_of(connection)
+        self._connection = connection
         self._sink = sink
         self._log = SparseLog()
         self._forked_at: float | None = None
@@ -235,6 +236,9 @@ class Follower(Generic[V, S]):
             if (arrival := self._tables.arriving_since()) and arrival != self._handed_arrival:
                 moments.append(arrival)
             problem = self._failure
+            if self._applied and not self._connection.is_running:  # no thread is left to tell us
+                self._lost_at = self._lost_at or time.monotonic()
+                problem = "the application has stopped its connection"
             if self._lost_at is not None:
                 moments.append(self._lost_at)
                 waiting = "loading the database" if self._in_sync else "waiting for the database"

@@ -94,15 +94,17 @@ class _Keys:
         if self._key != "uuid" and known[self._key].is_map:
             raise SchemaError(f"the column {name}.{self._key} is a map, and cannot be a key")
         self._type = RowType({column: known[column] for column in self._columns})
+        self.unreported: dict[Hashable, bool] = {}  # outlives a read that fails half-way
         self._key_by_uuid: dict[UUID, Hashable] = {}
         self._rows_by_key: dict[Hashable, Row | dict[UUID, Row]] = {}  # a dict if it is shared
 
     def refresh(self, tables: Tables, stale: Iterable[UUID] | None) -> dict[Hashable, bool]:
         """Read these rows again, or all. Return the keys concerned, and whether each existed."""
         rows = tables.rows(self._name)
-        existed: dict[Hashable, bool] = {}
+        existed = self.unreported
         if stale is None:
-            stale, existed = rows, dict.fromkeys(self._rows_by_key, True)
+            stale = rows
+            existed.update(dict.fromkeys(self._rows_by_key.keys() - existed.keys(), True))
             self._key_by_uuid, self._rows_by_key = {}, {}
         else:
             for uuid in stale:
@@ -162,6 +164,8 @@ class _TableSink:
                 changes[place := (name, key)] = keys.row(key)
                 if not existed:
                     new.add(place)
+        for keys in self._keys.values():
+            keys.unreported = {}
         return Update(changes, new, None)
 
     def write(self, changes: dict[_Place, Row | None], state: None) -> None:

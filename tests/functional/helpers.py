@@ -7,7 +7,7 @@ import re
 
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
-from rwcache.ovn.sandbox._daemons import call
+from rwcache.ovn.sandbox._daemons import call, wait_until
 from tests.support import PATIENCE, until
 
 METADATA_COUNTER = "neutron:ovn-metadata-sb-cfg"
@@ -71,7 +71,7 @@ def listen_on_port(lab, scheme, address="127.0.0.1", server="sb"):
 def side_door(lab):
     """A second socket to the Southbound server, which `outage` can shut."""
     listen(lab, f"punix:{lab.directory}/side.sock")
-    until((lab.directory / "side.sock").exists)
+    wait_until(lambda: call(lab.directory / "side.sock", "list_dbs"), "the socket to listen")
     return f"unix:{lab.directory}/side.sock"
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import rwcache
 from rwcache import ovn
+from rwcache.ovn._client import python_ovs
 from tests.functional.helpers import application, named, outage, select, side_door
 from tests.support import PATIENCE, in_child, until
 
@@ -264,3 +265,32 @@ def test_close_leaves_the_rows_and_a_forked_child_is_told(lab):
             replica["Chassis"]
     assert (list(ports), replica.status().problem) == (["p1"], "closed")
     assert set(threading.enumerate()) == before
+
+
+def test_a_stopped_connection_of_the_applications_is_not_called_healthy(lab):
+    with (
+        application(lab.sb, "OVN_Southbound", *TABLES) as link,
+        ovn.mirror(link, TABLES) as replica,
+    ):
+        link.stop(PATIENCE)
+        status = replica.status()
+    assert (status.connected, status.problem) == (
+        False,
+        "the application has stopped its connection",
+    )
+
+
+def test_a_read_that_fails_leaves_no_ghost(lab, monkeypatch):
+    def fail_once(*_):
+        monkeypatch.undo()
+        raise MemoryError
+
+    lab.add_chassis("old")
+    with ovn.mirror(lab.sb, {"Chassis": ovn.Table([], key="name")}) as replica:
+        monkeypatch.setattr(python_ovs.OwnIdl, "freeze", fail_once)
+        with lab.transaction() as changes:
+            changes.remove_chassis("old")
+            changes.add_chassis("new")
+        # The next try comes with an update.
+        until(lambda: lab.add_chassis(str(uuid.uuid4())) or "new" in replica["Chassis"])
+        assert "old" not in replica["Chassis"]

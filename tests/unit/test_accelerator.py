@@ -161,3 +161,16 @@ def test_a_subclass_can_override_what_has_a_twin():
     cache = Upper()
     cache["k"] = 1
     assert (cache["k"], cache.snapshot()) == (1, {"K": 1})
+
+
+def test_a_subclass_may_use_ordinary_private_names():
+    class Ports(RWCache):
+        def __init__(self):
+            super().__init__()
+            self._table = self._raw = self._reader = self._writer = self._versions = "its own"
+
+    cache = Ports()
+    with cache.write() as txn:
+        txn["k"] = 1
+    with cache.read() as view:
+        assert cache["k"] == view["k"] == cache.version()["k"] == 1

@@ -131,3 +131,12 @@ def test_wait_for_is_refused_to_a_holder_of_the_lock(cache, mode):
 def test_the_clock_alone_can_end_a_registrys_wait():
     agent = Agent("a", AgentType.CONTROLLER, "h", "a", expires_at=time.time() + 0.2)
     assert AgentRegistry([agent]).wait_for(lambda now: now.find(alive=False), PATIENCE) == [agent]
+
+
+def test_async_predicates_and_subscribers_are_refused(cache):
+    async def later(_):
+        return False
+
+    for use in (cache.wait_for, cache.subscribe, AgentRegistry().wait_for):
+        with pytest.raises(TypeError, match="is async"):
+            use(later)
