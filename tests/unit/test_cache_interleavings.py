@@ -2,12 +2,13 @@
 
 import collections
 import contextlib
+import gc
 import threading
 
 import pytest
 
 from rwcache import RWCache, RWLock
-from tests.support import GREEN
+from tests.support import GREEN, Interrupt
 from tests.unit.scheduler import Scheduler, each_seed
 
 pytestmark = [
@@ -119,8 +120,12 @@ class Bank:
             )
 
     def end_what_is_handed_over(self):
-        while self.suspended:
-            self.suspended.pop().close()
+        try:
+            while self.suspended:
+                self.suspended.pop().close()
+        except Interrupt:
+            gc.collect()  # without the GIL, only that shows the lost exit of a sleeper
+            raise
 
 
 def play(backend, seed):
