@@ -705,7 +705,7 @@ is_plain(PyObject *store)
            && at(at(store, Store_table), Table_lent) == Py_False;
 }
 
-/* Table.put_unlogged, and the new generation. */
+/* The middle of Store.try_put. */
 static int
 put_unlogged(PyObject *store, PyObject *key, PyObject *value, PyObject **old)
 {

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Generic, TypeVar, TypeVarTuple
 
 from rwcache._cache.loads import Loads
-from rwcache._cache.table import Changes, Contents, Edit, Table
+from rwcache._cache.table import MISSING, PLACES, Changes, Contents, Edit, Table
 from rwcache._locking import fork, primitives
 from rwcache._locking.guards import Guard
 from rwcache._locking.holds import Hold
@@ -97,8 +97,13 @@ class Store(Generic[K, V]):
             if plain := lock.try_write(hold) and not (self.listeners or self.bells):
                 try:
                     table.changing = True
-                    _dropped_after_the_release = table.put_unlogged(key, value)
-                    self.generation += 1  # no signal handler runs on return from Python code
+                    if table.lent:
+                        table.reclaim()
+                    old = table.items.get(key, MISSING)  # dropped after the release
+                    if old is MISSING:
+                        table.entries[key] = (next(PLACES), key, ())
+                    table.items[key] = value
+                    self.generation += 1
                 finally:
                     table.changing = False
             lock.release_write(hold)

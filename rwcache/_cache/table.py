@@ -98,16 +98,6 @@ class Table(Generic[K, V]):
 
     # The caller of all that follows has set `changing`.
 
-    def put_unlogged(self, key: K, value: V) -> V | Missing:
-        """For a table without indexes, where one dict assignment is the whole change."""
-        if self.lent:
-            self._reclaim()
-        old = self.items.get(key, MISSING)
-        if old is MISSING:
-            self.entries[key] = (next(PLACES), key, ())
-        self.items[key] = value
-        return old
-
     def put(self, key: K, value: V, filing: Filing) -> None:
         old = self.items.get(key, MISSING)
         was = now = None if old is MISSING else self.entries[key]
@@ -176,7 +166,7 @@ class Table(Generic[K, V]):
         newest: bool = False,
     ) -> None:
         if self.lent:
-            self._reclaim()
+            self.reclaim()
         if value is MISSING or now is None:
             # pop() leaves a gap at the end, which each later search for the newest would cross.
             self.items.popitem() if newest else self.items.pop(key, None)
@@ -187,7 +177,8 @@ class Table(Generic[K, V]):
         if was is not now and self.indexes.by_name:
             self.indexes.refile(key, was[2] if was else (), now[2] if now else ())
 
-    def _reclaim(self) -> None:
+    def reclaim(self) -> None:
+        """Make a lent `items` safe to change."""
         # A version refers to its dict, and so does an iterator until it is finished or dropped.
         if getrefcount(self.items) != UNREFERENCED:
             self.items = self.items.copy()

@@ -125,9 +125,9 @@ class RawLock:
 
     def try_write(self, hold: Hold) -> bool:
         """Go as far as is possible without waiting. Even after a False, `hold` must be released."""
-        if self.waiters.writers or self.waiters.readers:
+        waiters, seat = self.waiters, hold.seat
+        if waiters.writers or waiters.readers:
             return False
-        seat = hold.seat
         seat.writes.append(hold)  # first, so that a seat at the gate always leads to a hold
         self.gate.append(seat)
         return self.gate[0] is seat and self._shut_out_readers(hold)
