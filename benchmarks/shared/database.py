@@ -29,6 +29,7 @@ def add_chassis(changes: ChassisChanges, chassis: Chassis) -> None:
 @contextlib.contextmanager
 def filled_sandbox(chassis: int) -> Iterator[Sandbox]:
     with Sandbox() as lab:
+        lab.set_nb_cfg(Chassis(0).counter)  # the ping that they have all answered
         for start in range(0, chassis, 5000):
             with lab.transaction() as changes:
                 for number in range(start, min(start + 5000, chassis)):
