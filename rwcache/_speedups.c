@@ -9,6 +9,17 @@
 #include <Python.h>
 #include <structmember.h>
 
+/* Only an internal header tells whether all of a dict's keys are strs. From 3.12 on, that header
+ * needs most of the interpreter's others. */
+#if PY_VERSION_HEX < 0x030C0000
+#define Py_BUILD_CORE
+#include <internal/pycore_dict.h>
+#undef Py_BUILD_CORE
+#define HAS_ONLY_STRS(dict) DK_IS_UNICODE(((PyDictObject *)(dict))->ma_keys)
+#else
+#define HAS_ONLY_STRS(dict) 0
+#endif
+
 /* The Python classes, and the slots of theirs that the twins use. `install` fills them in. */
 
 #define CLASSES(X) \
@@ -575,12 +586,30 @@ twin_iterate(PyObject *agents)
 enum { FAILED = -1, ABSENT, FOUND, UNSURE };
 typedef int (*Read)(PyObject *table, PyObject *const *args, PyObject **result);
 
+static inline int
+is_usable(PyObject *lock, PyObject *table)
+{
+    return lock && table && Py_IS_TYPE(lock, RawLock) && Py_IS_TYPE(table, Table);
+}
+
+/* Borrow the cache's dict if finding `key` in it is one atomic step, so that no second look at the
+ * stamp is needed. It is so for a str among strs: no Python code runs, and the GIL stays ours. */
+static inline PyObject *
+items_for_one_step(PyObject *cache, PyObject *key)
+{
+    PyObject *lock = at(cache, RWCache__store_lock), *table = at(cache, RWCache__store_table);
+    return is_usable(lock, table) && at(lock, RawLock_stamp) != Py_None
+                   && PyUnicode_CheckExact(key) && HAS_ONLY_STRS(at(table, Table_items))
+               ? at(table, Table_items)
+               : NULL;
+}
+
 /* Store.peek, short of its second try. */
 static inline int
 peek(PyObject *cache, Read read, PyObject *const *args, PyObject **result)
 {
     PyObject *lock = at(cache, RWCache__store_lock), *table = at(cache, RWCache__store_table);
-    if (UNLIKELY(!lock || !table || !Py_IS_TYPE(lock, RawLock) || !Py_IS_TYPE(table, Table))) {
+    if (UNLIKELY(!is_usable(lock, table))) {
         return UNSURE;
     }
     PyObject *stamp = take(lock, RawLock_stamp);
@@ -605,10 +634,19 @@ read_key(PyObject *table, PyObject *const *key, PyObject **value)
     return outcome;
 }
 
-/* Kept out of line, so that a hit needs no stack frame for it. */
-Py_NO_INLINE static PyObject *
-getitem_without_a_hit(PyObject *cache, PyObject *key, int outcome)
+static inline int
+peek_key(PyObject *cache, PyObject *const *key, PyObject **value)
 {
+    PyObject *items = items_for_one_step(cache, *key);
+    return items ? PyDict_GetItemRef(items, *key, value) : peek(cache, read_key, key, value);
+}
+
+/* Kept out of line, so that a read in one step needs no stack frame. */
+Py_NO_INLINE static PyObject *
+getitem_by_peeking(PyObject *cache, PyObject *key)
+{
+    PyObject *value = NULL;
+    int outcome = peek(cache, read_key, &key, &value);
     if (outcome == UNSURE) {
         return call_method(original.getitem, cache, &key, 1, NULL);
     }
@@ -617,22 +655,22 @@ getitem_without_a_hit(PyObject *cache, PyObject *key, int outcome)
         PyErr_SetObject(PyExc_KeyError, error);
         Py_DECREF(error);
     }
-    return NULL;
+    return value;
 }
 
 static PyObject *
 twin_getitem(PyObject *cache, PyObject *key)
 {
-    PyObject *value = NULL;
-    int outcome = peek(cache, read_key, &key, &value);
-    return outcome == FOUND ? value : getitem_without_a_hit(cache, key, outcome);
+    PyObject *items = items_for_one_step(cache, key);
+    return items ? PyDict_Type.tp_as_mapping->mp_subscript(items, key)
+                 : getitem_by_peeking(cache, key);
 }
 
 static PyObject *
 twin_get(PyObject *cache, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     PyObject *value = NULL;
-    int outcome = names || count < 1 || count > 2 ? UNSURE : peek(cache, read_key, args, &value);
+    int outcome = names || count < 1 || count > 2 ? UNSURE : peek_key(cache, args, &value);
     return outcome == UNSURE   ? call_method(original.get, cache, args, count, names)
            : outcome == ABSENT ? Py_NewRef(count == 2 ? args[1] : Py_None)
                                : value;
@@ -642,8 +680,7 @@ static PyObject *
 twin_get_agent(PyObject *registry, PyObject *const *args, Py_ssize_t count, PyObject *names)
 {
     PyObject *cache = only(RWCache, take(registry, AgentRegistry__cache)), *agent = NULL;
-    int outcome = UNLIKELY(!cache || names || count != 1) ? UNSURE
-                                                          : peek(cache, read_key, args, &agent);
+    int outcome = UNLIKELY(!cache || names || count != 1) ? UNSURE : peek_key(cache, args, &agent);
     Py_XDECREF(cache);
     return outcome == UNSURE   ? call_method(original.get_agent, registry, args, count, names)
            : outcome == ABSENT ? Py_NewRef(Py_None)

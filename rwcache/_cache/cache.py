@@ -57,10 +57,8 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         store = self._store = Store(
             raw_lock(self._lock), contents, functools.partial(_give_up, weakref.ref(self))
         )
-        self._store_lock, self._store_table = (
-            store.lock,
-            store.table,
-        )  # a step shorter, for reading a key
+        # A step shorter, for reading a key.
+        self._store_lock, self._store_table = store.lock, store.table
         self._store_versions = Versions(store)
         self._read_guard = Guard(store.lock, False, functools.partial(CacheView, store.table))
         self._write_guard = Guard(store.lock, True, functools.partial(CacheTransaction, store))
@@ -290,6 +288,5 @@ class Withdrawn:
 def withdraw(cache: RWCache[K, V], make_error: Callable[[], Exception]) -> None:
     """Make every later use raise."""
     withdrawn: Any = Withdrawn(make_error)
-    cache._store_lock = cache._store = cache._store_versions = cache._read_guard = (
-        cache._write_guard
-    ) = withdrawn
+    cache._store_lock = cache._store = cache._store_versions = withdrawn
+    cache._read_guard = cache._write_guard = withdrawn

@@ -270,3 +270,26 @@ def test_a_write_that_begins_during_a_lock_free_read_is_not_seen(threads, read):
     cache = RWCache({"a": "as committed"}, indexes={"first": operator.itemgetter(0)})
     written = threading.Event()
     assert read(cache, Key("a")) == "as committed"
+
+
+@pytest.mark.parametrize("read", [operator.getitem, RWCache.get])
+def test_nor_is_one_that_begins_while_a_stored_key_is_compared(threads, read):
+    def write():
+        with pytest.raises(ZeroDivisionError), cache.write() as txn:
+            txn[key] = "uncommitted"
+            written.set()
+            until(lambda: cache.lock.statistics().waiters or threads.stop.is_set())
+            raise ZeroDivisionError
+
+    class Key(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            if not written.is_set():
+                threads.start(write)
+                assert written.wait(PATIENCE)
+            return True
+
+    key, written = Key("a"), threading.Event()
+    cache = RWCache({key: "as committed"})
+    assert read(cache, "a") == "as committed"
