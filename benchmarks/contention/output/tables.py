@@ -15,7 +15,10 @@ from benchmarks.shared.text import number, times
 KEY = (
     "* best in its row, or within 15% of it.  ! exceptions or torn reads.",
     "Lag is how long a change takes to show. 2x is twice the reads/s of copy.",
+    "api is a service at a normal load. In the other rows the readers never pause.",
+    "A polite copy lets other threads have the GIL once a millisecond.",
 )
+_ROADS = {"rwcache": "rwcache\nlock", "rwcache-version": "rwcache\nversion"}
 
 
 class Table(NamedTuple):
@@ -50,7 +53,7 @@ def answer(document: Document) -> Table | None:
         for position, measure in enumerate(measures.for_workload(workload)):
             cells = [_judged(measure, result, group, copy) if result else "" for result in group]
             rows.append(["" if position else workload, measure.heading, *cells])
-    headings = [name.replace("-", "-\n", 1) for name in names]
+    headings = [_ROADS.get(name, name.replace("-", "-\n", 1)) for name in names]
     return Table("Lock or copy?", ["", "", *headings], rows, labels=2)
 
 
