@@ -36,7 +36,7 @@ class Seat:
     )
 
     def __init__(self) -> None:
-        self.name = threading.current_thread().name  # the object would keep a greenlet alive
+        self.name = primitives.thread_name()  # the thread's object would keep a greenlet alive
         self.writes: list[Hold] = []  # nested, or the first one on its way in
         self.mutex = primitives.new_mutex()  # lets another thread end one of those safely
         self.garbage: list[object] = []  # dropped once the write lock is released

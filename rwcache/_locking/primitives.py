@@ -24,6 +24,13 @@ def is_patched() -> bool:
     return not isinstance(threading.get_ident, types.BuiltinFunctionType)
 
 
+def thread_name() -> str:
+    # eventlet's current_thread() takes threading's own lock, which is then a green one. If a
+    # signal handler raises in there, the process can start no more threads.
+    known = is_patched() and threading._active.get(threading.get_ident())  # type: ignore[attr-defined]
+    return (known or threading.current_thread()).name
+
+
 def has_gil() -> bool:
     return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 

@@ -258,6 +258,36 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
     assert_free(lock, threads)
 
 
+FIRST_USE = """
+import sys, eventlet
+eventlet.monkey_patch()
+import threading
+from rwcache import RWLock
+
+lock = RWLock(sys.argv[1])
+taken, done = threading.Event(), threading.Event()
+
+def occupy():
+    with threading._active_limbo_lock:
+        taken.set()
+        done.wait()
+
+other = eventlet.spawn(occupy)
+taken.wait()
+try:
+    with eventlet.Timeout(20), lock.write():
+        print(*lock.statistics().holders[0])
+finally:
+    done.set()
+    other.wait()
+"""
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("eventlet"), reason="needs eventlet")
+def test_8_a_first_use_keeps_off_the_green_lock_that_starting_a_thread_needs(backend):
+    assert python("-c", FIRST_USE, backend).stdout == "MainThread write\n"
+
+
 @pytest.mark.parametrize(
     "make", [lambda cache: cache.lock, lambda cache: cache], ids=["lock", "cache"]
 )
