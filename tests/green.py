@@ -1,4 +1,7 @@
-"""Runs pytest with every thread a green one: python -m tests.green ARGUMENTS"""
+"""Runs pytest with every thread a green one: python -m tests.green ARGUMENTS
+
+For a stress test of over two minutes, add: -o faulthandler_timeout=0
+"""
 
 import sys
 import warnings
@@ -11,4 +14,6 @@ if __name__ == "__main__":
         eventlet.monkey_patch()
     import pytest
 
-    sys.exit(pytest.main(sys.argv[1:]))
+    # pytest-timeout cannot end a test whose green threads spin; this watchdog is a real thread.
+    watchdog = ["-o", "faulthandler_timeout=150", "-o", "faulthandler_exit_on_timeout=true"]
+    sys.exit(pytest.main([*watchdog, *sys.argv[1:]]))

@@ -111,6 +111,9 @@ class Wait:
                 raise self._interrupt
             if primitives.now() >= self._deadline:
                 return False
+            # The writer that we gave way to may have yet to reach the queue. Then nothing in there
+            # blocks us, and a green thread would never let it run.
+            primitives.sleep(0)
         return True
 
     def _take_turn(self, act: Callable[[], bool]) -> bool:

@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import itertools
 import logging
 import math
 import threading
@@ -12,6 +13,7 @@ import pytest
 
 from rwcache import LockTimeout, LockUser, RWLock
 from rwcache._locking.lock import raw_lock
+from rwcache._locking.turns import Queue
 from tests.support import GREEN, assert_free, enter, python, until, until_queued, until_waiting
 
 
@@ -175,3 +177,28 @@ def test_finished_green_threads_are_forgotten(lock):
     for _ in range(50):
         eventlet.spawn(read_and_note_the_seat, lock, seats).wait()
     until(lambda: gc.collect() >= 0 and len(seats) <= 1)
+
+
+@pytest.mark.skipif(not GREEN, reason="about green threads")
+def test_a_reader_lets_a_writer_run_that_has_yet_to_reach_the_queue(lock, threads, monkeypatch):
+    join, runnable, turns = Queue.enter, threading.Event(), itertools.count()
+
+    def join_late(queue, write, sleep):
+        if write:
+            runnable.wait()
+        else:
+            runnable.set()
+            assert next(turns) < 100, "the reader spins"
+        return join(queue, write, sleep)
+
+    monkeypatch.setattr(Queue, "enter", join_late)
+    holder = threads.hold(lock.read())
+    threads.start(enter, lock.write())
+    until_waiting(lock, 1)
+    holder.leave()
+    try:
+        assert enter(lock.read())
+    finally:
+        runnable.set()
+    threads.finish()
+    assert_free(lock, threads)
