@@ -219,6 +219,8 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
         while armed:
             use()
             breathe()
+            # Runs pending handlers. Under eventlet, CPython can leave one waiting for good.
+            signal.pthread_sigmask(signal.SIG_BLOCK, ())
 
     def handler():
         nonlocal armed
