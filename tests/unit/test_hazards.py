@@ -161,7 +161,7 @@ def interrupt_wait(lock, threads, manager, waiters):
         until_waiting(lock, waiters)
         victim.kill()
         return
-    main, struck = threading.main_thread(), threading.Event()
+    main, struck, calls = threading.main_thread(), threading.Event(), itertools.count()
 
     def strike():
         until_queued(lock, main.name)
@@ -169,7 +169,7 @@ def interrupt_wait(lock, threads, manager, waiters):
             signal.pthread_kill(main.ident, signal.SIGUSR1)
 
     def handler():
-        if not struck.is_set():
+        if next(calls) == 0:  # a second signal can strike inside set(), which is not reentrant
             struck.set()
             raise KeyboardInterrupt
 
