@@ -30,6 +30,9 @@ from tests.support import (
 MODES = ("read", "write")
 # These use the timer that pytest-timeout would take.
 uses_alarm = pytest.mark.timeout(120, method="thread")
+needs_eventlet = pytest.mark.skipif(
+    not importlib.util.find_spec("eventlet"), reason="needs eventlet"
+)
 
 
 @pytest.fixture
@@ -285,7 +288,7 @@ finally:
 """
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("eventlet"), reason="needs eventlet")
+@needs_eventlet
 def test_8_a_first_use_keeps_off_the_green_lock_that_starting_a_thread_needs(backend):
     assert python("-c", FIRST_USE, backend).stdout == "MainThread write\n"
 
@@ -400,7 +403,7 @@ except RuntimeError as error:
 """
 
 
-@pytest.mark.skipif(not importlib.util.find_spec("eventlet"), reason="needs eventlet")
+@needs_eventlet
 def test_13_green_threads_are_distinct_owners(backend):
     order, refusal = python("-c", LATE_PATCH, backend).stdout.splitlines()
     assert order == "aabbcc"
