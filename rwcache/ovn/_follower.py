@@ -36,6 +36,7 @@ class Status:
 
     Only a site has the rest. `nb_cfg`: the Southbound one. `northd_behind`: how many pings have
     not reached the Southbound database. `answers_off`: controllers are told to answer no pings.
+    `nb_connected`: the Northbound connection is up, or None if the site has none.
     """
 
     connected: bool
@@ -46,6 +47,7 @@ class Status:
     nb_cfg: int | None = dataclasses.field(default=None, compare=False)
     northd_behind: int | None = dataclasses.field(default=None, compare=False)
     answers_off: bool = dataclasses.field(default=False, compare=False)
+    nb_connected: bool | None = dataclasses.field(default=None, compare=False)
 
 
 class Update(NamedTuple, Generic[V, S]):
