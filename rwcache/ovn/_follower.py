@@ -16,7 +16,9 @@ from uuid import UUID
 from rwcache._locking import fork
 from rwcache.ovn._client import link
 from rwcache.ovn._client.log import LOG, SparseLog
+from rwcache.ovn._client.schema import Columns
 from rwcache.ovn._client.tables import Tables
+from rwcache.ovn.errors import SchemaError
 
 V = TypeVar("V")
 S = TypeVar("S")
@@ -93,7 +95,11 @@ class _Batch(Generic[V, S]):
 
 
 class Follower(Generic[V, S]):
-    def __init__(self, connection: link.Connection, sink: Sink[V, S]) -> None:
+    def __init__(
+        self, connection: link.Connection, sink: Sink[V, S], typed: Columns | None = None
+    ) -> None:
+        """The sink hands on the `typed` columns as they are, so their types must be right."""
+        self._typed = typed
         self._tables = link.tables_of(connection)
         self._connection = connection
         self._sink = sink
@@ -115,6 +121,7 @@ class Follower(Generic[V, S]):
         self._lost_at: float | None = time.monotonic()  # until we have caught up again
         self._resync_serial = 0
         self._failure = ""  # of the sink
+        self._misfit: SchemaError | None = None  # that failure, if no retry can cure it
         self._closed = False
 
         fork.register(self._after_fork)
@@ -145,7 +152,15 @@ class Follower(Generic[V, S]):
             return
         changed, self._rows = self._rows, {name: set() for name in self._rows}
         try:
+            if self._reload and self._typed and not self._tables.confirm(self._typed):
+                self._lose_sync()
+                return
             update = self._sink.read(self._tables, changed, self._reload)
+        except SchemaError as error:
+            self._log.warn("schema", "Cannot follow the database: %s", error)
+            self._failure, self._misfit, self._reload = str(error), error, True
+            self._lose_sync()
+            return
         except Exception as error:  # it must not reach an application's connection
             self._log.warn("read", "Could not read an update; will try again", trace=True)
             self._failure = f"could not read an update: {error!r}"
@@ -209,7 +224,11 @@ class Follower(Generic[V, S]):
             return done()
 
     def wait_for_load(self, timeout: float) -> bool:
-        return self._wait(lambda: self._applied > 0, timeout)
+        """Raise SchemaError if that is what keeps the first load from the sink."""
+        self._wait(lambda: self._applied > 0 or self._misfit is not None, timeout)
+        if self._misfit is not None and not self._applied:
+            raise self._misfit
+        return self._applied > 0
 
     def wait_for_backlog(self, timeout: float) -> bool:
         """Wait until the sink has written all that the connection has received so far."""

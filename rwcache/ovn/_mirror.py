@@ -9,13 +9,13 @@ from typing import Any, Self
 from uuid import UUID
 
 from rwcache._cache.cache import RWCache, close_subscriptions, withdraw
-from rwcache._cache.indexes import MultiIndex
+from rwcache._cache.indexes import MultiIndex, UniqueIndex
 from rwcache._locking import fork
 from rwcache._locking.lock import RWLock
 from rwcache.ovn._client import link as _link
 from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client.log import SparseLog
-from rwcache.ovn._client.schema import Database
+from rwcache.ovn._client.schema import Columns, Database
 from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._client.values import Row, RowType
 from rwcache.ovn._follower import FORKED, Follower, Status, Update
@@ -66,8 +66,14 @@ def _columns_of(table: Table) -> list[str]:
     return [name for name in names if name not in _UUID_NAMES]
 
 
+def _monitored(tables: Mapping[str, Table]) -> Columns:
+    return {name: _columns_of(table) for name, table in tables.items()}
+
+
 def _tolerant(table: str, name: str, function: IndexFunction, log: SparseLog) -> IndexFunction:
     """Leave a row out of an index rather than stop the feed. For that, no index is unique."""
+    if isinstance(function, UniqueIndex):
+        function = function.function
 
     def index_key(row: Row) -> Any:
         try:
@@ -85,15 +91,12 @@ def _tolerant(table: str, name: str, function: IndexFunction, log: SparseLog) ->
 class _Keys:
     """Which row of one table each key stands for. Of several, the lowest UUID does."""
 
-    def __init__(self, name: str, table: Table, tables: Tables, log: SparseLog) -> None:
+    def __init__(self, name: str, table: Table, log: SparseLog) -> None:
         self._name = name
         self._key = _key_of(table)
         self._columns = _columns_of(table)
         self._log = log
-        known = tables.columns(name)
-        if self._key != "uuid" and known[self._key].is_map:
-            raise SchemaError(f"the column {name}.{self._key} is a map, and cannot be a key")
-        self._type = RowType({column: known[column] for column in self._columns})
+        self._type = RowType({})  # until the first load
         self.unreported: dict[Hashable, bool] = {}  # outlives a read that fails half-way
         self._key_by_uuid: dict[UUID, Hashable] = {}
         self._rows_by_key: dict[Hashable, Row | dict[UUID, Row]] = {}  # a dict if it is shared
@@ -103,6 +106,7 @@ class _Keys:
         rows = tables.rows(self._name)
         existed = self.unreported
         if stale is None:
+            self._type = self._row_type(tables)
             stale = rows
             existed.update(dict.fromkeys(self._rows_by_key.keys() - existed.keys(), True))
             self._key_by_uuid, self._rows_by_key = {}, {}
@@ -121,6 +125,12 @@ class _Keys:
     def row(self, key: Hashable) -> Row | None:
         found = self._rows_by_key.get(key)
         return found[min(found)] if isinstance(found, dict) else found
+
+    def _row_type(self, tables: Tables) -> RowType:
+        known = tables.columns(self._name)
+        if self._key != "uuid" and known[self._key].is_map:
+            raise SchemaError(f"the column {self._name}.{self._key} is a map, and cannot be a key")
+        return RowType({column: known[column] for column in self._columns})
 
     def _remove(self, uuid: UUID) -> Hashable:
         key = self._key_by_uuid.pop(uuid)
@@ -144,12 +154,12 @@ class _Keys:
 
 
 class _TableSink:
-    def __init__(self, wanted: Mapping[str, Table], tables: Tables, lock: RWLock) -> None:
+    def __init__(self, wanted: Mapping[str, Table], lock: RWLock) -> None:
         log = SparseLog()
         self.table_names = tuple(wanted)
         self.is_closed = False
         self.caches: dict[str, RWCache[Any, Row]] = {}
-        self._keys = {name: _Keys(name, table, tables, log) for name, table in wanted.items()}
+        self._keys = {name: _Keys(name, table, log) for name, table in wanted.items()}
         for name, table in wanted.items():
             indexes = {n: _tolerant(name, n, f, log) for n, f in (table.indexes or {}).items()}
             self.caches[name] = RWCache(indexes=indexes, lock=lock)
@@ -197,8 +207,8 @@ class Mirror(Mapping[str, RWCache[Any, Row]]):
         deadline: float,
     ) -> None:
         self._lock = lock
-        self._sink = _TableSink(wanted, _link.tables_of(connection), lock)
-        self._follower = Follower(connection, self._sink)
+        self._sink = _TableSink(wanted, lock)
+        self._follower = Follower(connection, self._sink, _monitored(wanted))
         self._lifetime = Lifetime(self._follower, links, lock)
         fork.register(self._after_fork)
         try:
@@ -278,7 +288,7 @@ def mirror(
     _check_arguments(tables, database, lock)
     deadline = time.monotonic() + timeout
     lock = RWLock() if lock is None else lock
-    columns = {name: _columns_of(table) for name, table in tables.items()}
+    columns = _monitored(tables)
     if not isinstance(source, Iterable):
         return Mirror(_link.borrow(source, columns, database), [], tables, lock, deadline)
     name = "OVN_Southbound" if database is None else database

@@ -66,6 +66,7 @@ def test_connect_returns_in_sync_and_close_leaves_nothing(lab):
         ("127.0.0.1", "127.0.0.1"),
         ("127.0.0.1", "localhost"),
         pytest.param("[::1]", "[::1]", marks=pytest.mark.skipif(not has_ipv6(), reason="no IPv6")),
+        pytest.param("[::1]", "::1", marks=pytest.mark.skipif(not has_ipv6(), reason="no IPv6")),
     ],
 )
 def test_tcp_in_a_list_with_a_dead_remote(lab, address, written):

@@ -13,7 +13,7 @@ import rwcache
 from rwcache import ovn
 from rwcache.ovn._client import python_ovs
 from tests.functional.helpers import application, named, outage, select, side_door
-from tests.support import PATIENCE, in_child, until
+from tests.support import PATIENCE, in_child, until, until_waiting
 
 TABLES = {
     "Port_Binding": ovn.Table(
@@ -185,12 +185,13 @@ def test_an_index_that_fails_leaves_out_only_that_row(lab, mirror, caplog):
         "parts": rwcache.MultiIndex(lambda row: [int(row.hostname), -1]),
         "unhashable": lambda row: [],
         "unique": rwcache.UniqueIndex(lambda row: int(row.hostname)),
+        "unique parts": rwcache.UniqueIndex(rwcache.MultiIndex(lambda row: [int(row.hostname)])),
     }
     chassis = mirror({"Chassis": ovn.Table(["hostname"], key="name", indexes=indexes)})["Chassis"]
     for name, host in (("bad", "x"), ("worse", "y"), ("good", "1"), ("same", "1")):
         lab.add_chassis(name, host=host)
     until(lambda: len(chassis) == 4)
-    for index, key in (("number", 1), ("parts", -1), ("unique", 1)):
+    for index, key in (("number", 1), ("parts", -1), ("unique", 1), ("unique parts", 1)):
         assert {row.name for row in chassis.lookup(index, key)} == {"good", "same"}
     lab.transact(update("Chassis", named("bad"), hostname="2"))
     assert until(lambda: chassis.lookup("number", 2))[0].name == "bad"
@@ -245,6 +246,25 @@ def test_a_slow_reader_holds_up_only_the_writer(lab, mirror):
         assert (status.connected, len(replica["Port_Binding"])) == (True, 1)
         assert status.stale_for > 0
     until(lambda: [row.tunnel_key for row in replica["Datapath_Binding"].values()] == [29])
+
+
+def test_a_row_that_goes_returns_and_goes_behind_a_slow_reader_is_gone(lab):
+    """The last two steps cancel each other out. They must not take the first with them."""
+    lab.add_chassis("c")
+    tables = {"Chassis": ovn.Table([], key="name")}
+    with (
+        application(lab.sb, "OVN_Southbound", "Chassis") as link,
+        ovn.mirror(link, tables) as replica,
+        ovn.mirror(link, tables) as witness,  # which is handed each update second
+    ):
+        with replica.lock.read():
+            lab.add_chassis("first")
+            until_waiting(replica.lock, 1)  # so all that follows is merged
+            for step in (lab.remove_chassis, lab.add_chassis, lab.remove_chassis):
+                step("c")
+                until(lambda step=step: ("c" in witness["Chassis"]) == (step == lab.add_chassis))
+        until(lambda: replica.status().backlog == 0)
+        assert list(replica["Chassis"]) == ["first"]
 
 
 def test_close_leaves_the_rows_and_a_forked_child_is_told(lab):

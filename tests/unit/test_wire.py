@@ -35,6 +35,7 @@ def parse(text):
         " tcp:db1:6642 , tcp:[::1]:7, unix:/a b/s,\r\n",
         '"tcp:db1,tcp:[::1]:7,unix:/a b/s"',
         "'tcp:db1:6642', 'tcp:[::1]:7', 'unix:/a b/s'",
+        "tcp:db1,tcp:::1:7,unix:/a b/s",
         "tcp:db1 tcp:[::1]:7\n  unix:/a b/s",
         "tcp:db1:" + " " * 400_000 + "tcp:[::1]:7" + " " * 400_000 + ",unix:/a b/s",
         "tcp:db1 cid:00000000-0000-0000-0000-000000000001 tcp:[::1]:7,unix:/a b/s",
@@ -60,7 +61,9 @@ def test_lists_as_people_type_them(text):
         "tcp:a:0",
         "tcp:a:70000",
         "tcp:a:x",
-        "tcp:::1:6642",
+        "tcp:::1",
+        "tcp:fd00::1",
+        "tcp:a:b:1",
         "tcp:[zz]:1",
         "tcp:a..b:1",
         "tcp://a:1",
@@ -110,6 +113,25 @@ def test_the_size_limit_is_for_each_message():
         assert decoder.feed(b"{" + half) + decoder.feed(b"}") == [{}]
     with pytest.raises(ValueError, match="longer than 1 MiB"):
         decoder.feed(b"{" + half + half)
+
+
+@pytest.mark.parametrize(
+    ("kind", "data"),
+    [
+        ("string", [None, 1, [], ["set", []], ["set", ["a", "b"]], ["map", []]]),
+        ("integer", ["1", 1.5, True]),
+        ("real", ["1", True, None]),
+        ("boolean", ["false", 0, None]),
+        ("uuid", ["text", ["uuid", 1], ["uuid", "x"], ["named-uuid", "0" * 32]]),
+        ({"key": "string", "min": 0, "max": 9}, [["set", "ab"], ["set", [1]], ["set"]]),
+        ({"key": "string", "value": "string"}, ["ab", ["set", []], ["map", ["ab"]], ["map", [[]]]]),
+    ],
+    ids=str,
+)
+def test_a_value_of_another_type_is_an_error(kind, data):
+    for datum in data:
+        with pytest.raises(ValueError, match=r"expected|UUID"):
+            Column(kind).decode(datum)
 
 
 SETS = st.frozensets(st.integers(0, 9))

@@ -8,6 +8,7 @@ import os
 import queue
 import threading
 import time
+from importlib import metadata
 from typing import Any, TypeAlias
 
 from ovs.db import error as ovs_error
@@ -19,7 +20,13 @@ from rwcache.ovn._client import schema as _schema
 from rwcache.ovn._client.remotes import Remote
 from rwcache.ovn._client.tables import Listener, Tables
 from rwcache.ovn._client.values import Json
-from rwcache.ovn.errors import OperationError, SchemaError, UnreachableError, WrongDatabaseError
+from rwcache.ovn.errors import (
+    OperationError,
+    OvnError,
+    SchemaError,
+    UnreachableError,
+    WrongDatabaseError,
+)
 
 Connection: TypeAlias = connection.Connection
 
@@ -35,6 +42,10 @@ class _OwnConnection(Connection):
     def __init__(self, own_idl: python_ovs.OwnIdl) -> None:
         super().__init__(own_idl, None)
         self.callers: set[object] = set()  # transactions that somebody waits for
+        self._queue_pipe: Any = getattr(self.txns, "_wait_queue", None)
+        if self._queue_pipe is None:
+            release = metadata.version("ovsdbapp")
+            raise OvnError(f"rwcache cannot use ovsdbapp {release}, which lacks _wait_queue")
         self._alarm, self._trigger = os.pipe()
         own_idl.alarm = self._alarm
 
@@ -55,9 +66,8 @@ class _OwnConnection(Connection):
             if (abandoned := self.txns.get_nowait()) is not None:
                 abandoned.results.put(idlutils.ExceptionResult(OperationError(_CLOSED), ""))
             time.sleep(_DRAIN_PAUSE)
-        pipe = self.txns._wait_queue
-        pipe.alertin.close()
-        pipe.alertout.close()
+        self._queue_pipe.alertin.close()
+        self._queue_pipe.alertout.close()
         os.close(self._alarm)
 
 
@@ -94,8 +104,9 @@ class Link:
             thread = threading.Thread(target=self._keep_alive, name="rwcache-echo", daemon=True)
             thread.start()
             self._threads.append(thread)
-        if not self._idl.loaded.wait(max(deadline - time.monotonic(), 0)):
-            late = f"{self._answered.text} did not send its database in time"
+        settled = self._idl.settled.wait(max(deadline - time.monotonic(), 0))
+        if not self._idl.has_loaded:
+            late = "" if settled else f"{self._answered.text} did not send its database in time"
             raise UnreachableError(": ".join(filter(None, (late, self._idl.problem()))))
 
     def stop(self) -> None:

@@ -19,9 +19,15 @@ Path = str | os.PathLike[str]
 
 _SEPARATOR = re.compile(r""",|\s(?=["']?(?:unix|tcp|ssl|cid):)""")
 _ADDRESS = re.compile(r"(?:\[(?P<ipv6>[^\]]+)\]|(?P<host>[\w.-]+))(?::(?P<port>[0-9]{0,5}))?")
+# Without brackets, the last part is always the port, as it is for python-ovs.
+_BARE_IPV6 = re.compile(r"(?P<ipv6>[^\[\]:]*:[^\[\]]*):(?P<port>[0-9]{1,5})")
 _RUN_DIRECTORIES = {"OVN_RUNDIR": "/var/run/ovn", "OVS_RUNDIR": "/var/run/openvswitch"}
 _LONGEST_PATH = 107  # that fits in a unix socket's address
 _FORMS = "unix:PATH, tcp:HOST:PORT or ssl:HOST:PORT"
+
+
+class HandshakeError(TlsError, UnreachableError):
+    """TLS failed, and no certificate was blamed. A proxy with no server behind it does that."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,9 +144,10 @@ def _address(remote: str, default_port: int) -> str | tuple[str, int]:
     scheme, _, rest = remote.partition(":")
     if scheme == "unix" and rest and "\0" not in rest:
         return rest
-    match = _ADDRESS.fullmatch(rest)
+    match = _ADDRESS.fullmatch(rest) or _BARE_IPV6.fullmatch(rest)
+    is_bare = rest.count(":") > 1 and not rest.startswith("[")
+    hint = "; an IPv6 address needs [brackets], or a port after it" if is_bare else ""
     if scheme not in ("tcp", "ssl") or not match:
-        hint = "; an IPv6 address goes in [brackets]" if rest.count(":") > 1 else ""
         raise BadRemoteError(f"malformed remote {remote!r}: expected {_FORMS}{hint}")
     port = int(match["port"] or default_port)
     try:
@@ -153,7 +160,7 @@ def _address(remote: str, default_port: int) -> str | tuple[str, int]:
         else:
             match["host"].encode("idna")
     except ValueError as error:
-        raise BadRemoteError(f"malformed remote {remote!r}: {error}") from None
+        raise BadRemoteError(f"malformed remote {remote!r}: {error}{hint}") from None
     return match["ipv6"] or match["host"], port
 
 
@@ -169,9 +176,12 @@ def explain(remote: Remote, error: Exception) -> OvnError:
         return error
     hung_up = isinstance(error, ConnectionResetError | BrokenPipeError | ssl.SSLEOFError)
     if remote.tls and hung_up:
-        return TlsError(f"{remote.text} hung up: it rejects our certificate, or does not speak TLS")
+        causes = "it rejects our certificate, does not speak TLS, or is a proxy without a server"
+        return HandshakeError(f"{remote.text} hung up: {causes}")
     if isinstance(error, ssl.SSLError):
-        return TlsError(f"{remote.text}: TLS failed: {describe(error)}")
+        is_verdict = re.search("CERTIFICATE|UNKNOWN_CA", getattr(error, "reason", None) or "")
+        kind = TlsError if is_verdict else HandshakeError
+        return kind(f"{remote.text}: TLS failed: {describe(error)}")
     hint = " (does it expect ssl:?)" if hung_up and remote.text.startswith("tcp:") else ""
     return UnreachableError(f"cannot reach {remote.text}: {describe(error)}{hint}")
 

@@ -57,6 +57,13 @@ def require(present: Columns, wanted: Columns, where: str) -> None:
         raise SchemaError(f"{where} lacks {', '.join(missing)}")
 
 
+def column_types(schema: Json, wanted: Columns, where: str) -> dict[str, dict[str, Json]]:
+    """Return the types of the wanted columns, by table. Raise SchemaError if one is missing."""
+    present = {name: table["columns"] for name, table in schema["tables"].items()}
+    require(present, wanted, where)
+    return {table: {c: present[table][c]["type"] for c in wanted[table]} for table in wanted}
+
+
 class _NotReady(UnreachableError):
     """A slow server, or a cluster member or relay that has not caught up: worth another try."""
 
@@ -75,7 +82,7 @@ def fetch(remotes: list[Remote], database: Database, deadline: float) -> tuple[R
                 errors.append(error)
         may_recover = any(isinstance(error, _NotReady) for error in errors)
         if not may_recover or time.monotonic() + _RETRY_PAUSE >= deadline:
-            telling = (type(e) for e in errors if not isinstance(e, UnreachableError))
+            telling = (type(e) for e in errors if type(e) not in (UnreachableError, _NotReady))
             raise next(telling, UnreachableError)("; ".join(map(str, errors)))
         patience *= 2
         time.sleep(_RETRY_PAUSE)
@@ -91,8 +98,7 @@ def _ask(remote: Remote, database: Database, timeout: float) -> Json:
             schema = client.call("get_schema", database.name)
             if remote.cluster is not None:
                 _check_cluster(client, remote, database)
-        present = {name: table["columns"] for name, table in schema["tables"].items()}
-        require(present, database.columns, f"the {database.name} schema at {remote.text}")
+        column_types(schema, database.columns, f"the {database.name} schema at {remote.text}")
     except RpcError as error:
         raise _NotReady(f"{remote.text} is not ready: {error}") from None
     except TimeoutError as error:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 from uuid import UUID
 
+from rwcache.ovn._client.schema import Columns
 from rwcache.ovn._client.values import Column, Row, RowType
 
 # One of our Rows, or on an application's connection one of python-ovs's, which goes on changing.
@@ -28,6 +29,12 @@ class Tables(Protocol):
     def database(self) -> str: ...
 
     def columns(self, table: str) -> Mapping[str, Column]: ...
+
+    def confirm(self, columns: Columns) -> bool:
+        """Whether these columns are read by the server's own types. False while we wait to learn.
+
+        Raise SchemaError if they are not.
+        """
 
     def rows(self, table: str) -> Mapping[UUID, SourceRow]: ...
 

@@ -59,16 +59,45 @@ def _read_only(pairs: dict[Any, Any]) -> Mapping[Any, Any]:
     return types.MappingProxyType(pairs) if pairs else _NO_PAIRS
 
 
+def _exactly(kind: type, name: str) -> Callable[[Json], Any]:
+    """Python's own conversions accept too much: `str` makes "None" of a null."""
+
+    def read(atom: Json) -> Any:
+        if type(atom) is not kind:
+            raise ValueError(f"expected {name}")
+        return atom
+
+    return read
+
+
+def _real(atom: Json) -> float:
+    if type(atom) not in (int, float):
+        raise ValueError("expected a number")
+    return float(atom)
+
+
 def _uuid(atom: Json) -> UUID:
-    return UUID(atom[1])
+    return UUID(_tagged("uuid", str, atom))
+
+
+def _pair(pair: Json) -> Json:
+    if not isinstance(pair, (list, tuple)) or len(pair) != 2:
+        raise ValueError("expected pairs")
+    return pair
+
+
+def _tagged(tag: str, kind: type, datum: Json) -> Any:
+    if type(datum) is not list or len(datum) != 2 or datum[0] != tag or type(datum[1]) is not kind:
+        raise ValueError(f"expected a {tag}")
+    return datum[1]
 
 
 # For each atomic type, how to read it, and its default.
 _ATOMS: dict[str, tuple[Callable[[Json], Any], object]] = {
-    "integer": (int, 0),
-    "real": (float, 0.0),
-    "boolean": (bool, False),
-    "string": (str, ""),
+    "integer": (_exactly(int, "an integer"), 0),
+    "real": (_real, 0.0),
+    "boolean": (_exactly(bool, "a boolean"), False),
+    "string": (_exactly(str, "a string"), ""),
     "uuid": (_uuid, UUID(int=0)),
 }
 
@@ -86,7 +115,7 @@ class Column:
         self._several = kind.get("max", 1) != 1
         self._key, key = _atom(kind["key"])
         self._value, value = _atom(kind.get("value", "string"))
-        required = kind.get("min", 1) != 0
+        required = self._required = kind.get("min", 1) != 0
         self.default: object  # the server leaves it out of a new row
         if self.is_map:
             self.default = _read_only({key: value} if required else {})
@@ -96,12 +125,18 @@ class Column:
             self.default = key if required else None
 
     def decode(self, datum: Json) -> Any:
+        """Raise ValueError if it is not of this column's type."""
         if self.is_map:
-            return _read_only({self._key(key): self._value(value) for key, value in datum[1]})
-        if type(datum) is not list or datum[0] != "set":
+            pairs = map(_pair, _tagged("map", list, datum))
+            return _read_only({self._key(key): self._value(value) for key, value in pairs})
+        if type(datum) is not list or datum[:1] != ["set"]:
             return (self._key(datum),) if self._several else self._key(datum)
-        members = sorted(map(self._key, datum[1]))
-        return tuple(members) if self._several else next(iter(members), None)
+        members = sorted(map(self._key, _tagged("set", list, datum)))
+        if self._several:
+            return tuple(members)
+        if not self._required <= len(members) <= 1:
+            raise ValueError("expected one value")
+        return next(iter(members), None)
 
     def patch(self, old: Any, difference: Json) -> Any:
         """What is in both a collection and the difference goes. The rest of the latter comes."""
@@ -135,21 +170,28 @@ class RowType:
 
     def create(self, uuid: UUID, data: Mapping[str, Json]) -> Row:
         fields = self._defaults.copy()
-        for name, datum in data.items():
-            if column := self._columns.get(name):
-                fields[name] = column.decode(datum)
         fields["uuid"] = uuid
-        return Row(fields)
+        return self._fill(fields, data, patch=False)
 
     def apply(self, rows: dict[UUID, Row], uuid: UUID, change: Mapping[str, Json]) -> None:
-        """Carry out the server's change to one row."""
+        """Carry out the server's change to one row. An old server sends "old" and "new"."""
         if "modify" in change:
-            fields = vars(rows[uuid]).copy()
-            for name, difference in change["modify"].items():
-                if column := self._columns.get(name):
-                    fields[name] = column.patch(fields[name], difference)
-            rows[uuid] = Row(fields)
-        elif "delete" in change:
-            rows.pop(uuid, None)
-        else:
-            rows[uuid] = self.create(uuid, change["initial" if "initial" in change else "insert"])
+            rows[uuid] = self._fill(vars(rows[uuid]).copy(), change["modify"], patch=True)
+            return
+        for whole in ("initial", "insert", "new"):
+            if whole in change:
+                rows[uuid] = self.create(uuid, change[whole])
+                return
+        if "delete" not in change and "old" not in change:
+            raise ValueError(f"the change to the row {uuid} is of no known kind")
+        rows.pop(uuid, None)
+
+    def _fill(self, fields: dict[str, Any], data: Mapping[str, Json], *, patch: bool) -> Row:
+        for name, datum in data.items():
+            if column := self._columns.get(name):
+                try:
+                    value = column.patch(fields[name], datum) if patch else column.decode(datum)
+                except ValueError as error:
+                    raise ValueError(f"the column {name} has {datum!r:.50}: {error}") from None
+                fields[name] = value
+        return Row(fields)

@@ -1,0 +1,35 @@
+"""All that we use of python-ovs's private API, because its public one lacks these things.
+
+On our own connections python-ovs runs the protocol and reconnects, and we replace:
+- its sockets, which share one set of TLS files and resolve no host names without libunbound;
+- its select(), which fails on descriptors above 1,023;
+- its JSON parser and its rows, which cost several times what our plain values do;
+- its schema, which it keeps for good although the server's can change;
+- its verdict on a cluster member, which gives no reason and never accepts a restored cluster.
+
+On an application's connection we change nothing. There, `notify` marks no end of an update, and no
+public member says whether the tables are current or gives a column without converting it.
+"""
+
+from ovs.db import idl
+
+from rwcache.ovn._client.python_ovs.own import OwnIdl
+from rwcache.ovn._client.python_ovs.tap import Tap
+from rwcache.ovn._client.tables import Tables
+
+__all__ = ["OwnIdl", "monitored", "tables_of"]
+
+
+def tables_of(any_idl: idl.Idl) -> Tables:
+    """For an application's IDL, the first caller must hold the connection's lock."""
+    if isinstance(any_idl, OwnIdl):
+        return any_idl
+    return getattr(any_idl, "rwcache_tap", None) or Tap(any_idl)
+
+
+def monitored(any_idl: idl.Idl) -> dict[str, set[str]]:
+    """python-ovs does not monitor the columns that were registered as read-only."""
+    return {
+        name: set(table.columns) - set(any_idl.readonly.get(name, ()))
+        for name, table in any_idl.tables.items()
+    }
