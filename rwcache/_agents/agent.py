@@ -16,12 +16,13 @@ _EPOCH = datetime.datetime(1970, 1, 1)
 
 
 class AgentType(enum.StrEnum):
-    """Neutron's names for the four kinds of OVN agent."""
+    """Neutron's names for the kinds of OVN agent."""
 
     CONTROLLER = "OVN Controller agent"
     GATEWAY = "OVN Controller Gateway agent"
     METADATA = "OVN Metadata agent"
     NEUTRON = "OVN Neutron agent"
+    VPN = "VPN Agent"  # of neutron-vpnaas
 
 
 _BINARIES = {
@@ -29,6 +30,7 @@ _BINARIES = {
     AgentType.GATEWAY: "ovn-controller",
     AgentType.METADATA: "neutron-ovn-metadata-agent",
     AgentType.NEUTRON: "neutron-ovn-agent",
+    AgentType.VPN: "neutron-ovn-vpn-agent",
 }
 
 

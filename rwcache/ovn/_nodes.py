@@ -8,6 +8,7 @@ from uuid import UUID
 from rwcache._agents.liveness import is_jump
 from rwcache.ovn._client.log import SparseLog
 from rwcache.ovn._client.tables import Tables
+from rwcache.ovn._members import Sighting
 from rwcache.ovn._rows import Changes, Node, join_rows
 
 K = TypeVar("K")
@@ -40,6 +41,7 @@ class Nodes:
     ) -> tuple[Changes, set[str]]:
         """Read the stale rows again. Return the changes, and which ids among them are new."""
         jumped_from, now = None, time.time()
+        seen = Sighting(nb_cfg, watched=self.nb_cfg is not None)
         if nb_cfg is not None and self.nb_cfg is not None and nb_cfg != self.nb_cfg:
             stale = dict.fromkeys((*stale, *self._affected(self.nb_cfg, nb_cfg)))
             jumped_from = self.nb_cfg if is_jump(self.nb_cfg, nb_cfg) else None
@@ -56,7 +58,7 @@ class Nodes:
                 continue
             try:
                 former = before.get(read(row, "name", ""))
-                node = join_rows(row, chassis.get(read(row, "chassis", None)), former, nb_cfg, read)
+                node = join_rows(row, chassis.get(read(row, "chassis", None)), former, seen, read)
             except Exception:
                 text = "Skipping the Chassis_Private row %s, which is unreadable"
                 self._log.warn("row", text, uuid, trace=True)
@@ -71,7 +73,7 @@ class Nodes:
         """The nodes with an agent that a new nb_cfg leaves behind or ahead, or comes back to."""
         for uuid, node in self._nodes.items():
             for member in node.members:
-                if member.keeps_up(old) != member.keeps_up(new) or (member.counter or 0) > new:
+                if member.keeps_up(old) != member.keeps_up(new) or member.is_ahead(new):
                     yield uuid
 
     def _withdraw(self, node: Node, existed: dict[str, bool]) -> None:
@@ -92,8 +94,7 @@ class Nodes:
 
 
 def _ids(node: Node) -> list[str]:
-    name, helper = node.controller.id, node.helper
-    return [name] * bool(name) + ([helper.id] if helper and helper.id != name else [])
+    return list(dict.fromkeys(member.id for member in node.members if member.id))
 
 
 def _remove(table: dict[K, tuple[T, ...]], key: K, item: T) -> None:
@@ -102,10 +103,10 @@ def _remove(table: dict[K, tuple[T, ...]], key: K, item: T) -> None:
 
 
 def _ranked(agent_id: str, nodes: list[Node]) -> tuple[Node, ...]:
-    """An order that depends on the rows alone: a controller, else the likeliest to be alive."""
+    """An order that depends on the rows alone: a local controller, else the likeliest to live."""
 
-    def rank(node: Node) -> tuple[bool, bool, int, str]:
+    def rank(node: Node) -> tuple[bool, bool, bool, int, str]:
         name, counter = node.controller.id, node.member(agent_id).counter
-        return name != agent_id, node.chassis_row is None, -(counter or 0), name
+        return node.remote, name != agent_id, node.chassis_row is None, -(counter or 0), name
 
     return tuple(sorted(nodes, key=rank))

@@ -138,6 +138,8 @@ class Site:
         agents = self._agents
         records: dict[str, Agent | None] = {}
         for key, node in changes.items():
+            if node and node.remote:  # not ours to judge: ovn-northd does not wait for it either
+                node = None
             # An answer changes one agent of a node, and making an Agent costs more than this.
             fields = node and node.fields(node.member(key), nb_cfg, self._down_after)
             if fields != ((old := agents.get(key)) and _fields_of(old)):

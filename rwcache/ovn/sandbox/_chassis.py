@@ -8,8 +8,8 @@ from typing import Any, TypedDict, Unpack
 
 from rwcache._agents.agent import AgentType
 from rwcache.ovn import _rows
+from rwcache.ovn.sandbox._operations import Operation, insert, ovsdb_map, set_keys
 
-Operation = dict[str, Any]
 Select = Callable[[str], list[dict[str, Any]]]
 
 
@@ -22,16 +22,13 @@ class Settings(TypedDict, total=False):
     heartbeat: float
     metadata_id: str | None
     neutron_agent_id: str | None
+    vpn_id: str | None
     external_ids: Mapping[str, str | None]
 
 
 def addresses(first: str) -> Iterator[str]:
     """Only labels that the schema wants unique: no packet is ever sent to them."""
     return map(str, map(ipaddress.ip_address(first).__add__, itertools.count()))
-
-
-def ovsdb_map(items: Mapping[str, str | None]) -> list[Any]:
-    return ["map", [[key, value] for key, value in items.items() if value is not None]]
 
 
 def cms_options(gateway: bool, zones: Iterable[str]) -> str:
@@ -71,7 +68,7 @@ class ChassisChanges:
         }
         number = len(self.operations)
         encap, chassis = f"encap{number}", f"chassis{number}"
-        rows = {
+        rows: dict[str, dict[str, Any]] = {
             "Encap": {"type": "geneve", "ip": next(self._addresses), "chassis_name": name},
             "Chassis": {
                 "name": name,
@@ -88,7 +85,7 @@ class ChassisChanges:
             },
         }
         for (table, row), label in zip(rows.items(), (encap, chassis, f"cp{number}"), strict=True):
-            self.operations.append({"op": "insert", "table": table, "row": row, "uuid-name": label})
+            self.operations.append(insert(table, row, label))
         if ports := list(ports):
             self._bind(ports, chassis)
 
@@ -122,6 +119,19 @@ class ChassisChanges:
         self._add("delete", "Chassis", name)
         self._add("delete", "Chassis_Private", name)
 
+    def restart_chassis(self, name: str) -> None:
+        """Leave what a restart of ovn-controller leaves, until its agents answer again.
+
+        That is a new private row with no counter or heartbeat, and the Python agents' bare ids.
+        """
+        wanted = {keys.id for keys in _rows.PYTHON_AGENTS.values()}
+        for old in self._select("Chassis_Private"):
+            if old["name"] == name:
+                ids = {key: value for key, value in old["external_ids"][1] if key in wanted}
+                row = {"name": name, "chassis": old["chassis"], "external_ids": ovsdb_map(ids)}
+                self._add("delete", "Chassis_Private", name)
+                self.operations.append(insert("Chassis_Private", row))
+
     def set_nb_cfg(self, nb_cfg: int) -> None:
         """Do what ovn-northd does with a ping."""
         self._nb_cfg = nb_cfg
@@ -147,12 +157,12 @@ class ChassisChanges:
             self._datapath_key = max(keys, default=0)
         self._datapath_key += 1
         label = f"datapath{self._datapath_key}"
-        datapath = {"table": "Datapath_Binding", "row": {"tunnel_key": self._datapath_key}}
-        self.operations.append({"op": "insert", **datapath, "uuid-name": label})
+        datapath = {"tunnel_key": self._datapath_key}
+        self.operations.append(insert("Datapath_Binding", datapath, label))
         shared = {"datapath": ["named-uuid", label], "chassis": ["named-uuid", chassis]}
         for key, port in enumerate(ports, 1):
             row = {"logical_port": port, "tunnel_key": key, **shared}
-            self.operations.append({"op": "insert", "table": "Port_Binding", "row": row})
+            self.operations.append(insert("Port_Binding", row))
 
     def _current_options(self, name: str) -> str:
         if name in self._new_options:
@@ -166,11 +176,7 @@ class ChassisChanges:
 
     def _set_keys(self, table: str, name: str, column: str, keys: Mapping[str, str | None]) -> None:
         if keys:
-            mutations = [
-                [column, "delete", ["set", list(keys)]],
-                [column, "insert", ovsdb_map(keys)],
-            ]
-            self._add("mutate", table, name, mutations=mutations)
+            self._add("mutate", table, name, mutations=set_keys(column, keys))
 
     def _add(self, verb: str, table: str, name: str, **more: Any) -> None:
         self.operations.append(
@@ -191,6 +197,7 @@ def _external_ids(settings: Settings, counter: int) -> dict[str, str | None]:
     for setting, kind in (
         ("metadata_id", AgentType.METADATA),
         ("neutron_agent_id", AgentType.NEUTRON),
+        ("vpn_id", AgentType.VPN),
     ):
         if setting in given:
             keys = _rows.PYTHON_AGENTS[kind]

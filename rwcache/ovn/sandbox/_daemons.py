@@ -136,6 +136,11 @@ class Daemon:
             self._process.kill()
             self._process.wait()
 
+    def restart(self) -> None:
+        """Stop it cleanly and start it again, as an upgrade would."""
+        self.stop()
+        self.start()
+
     def pause(self) -> None:
         """Freeze it, with its sockets open."""
         self._signal(signal.SIGSTOP)

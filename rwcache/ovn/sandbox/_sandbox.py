@@ -9,17 +9,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
+from rwcache._agents.agent import AgentType, agent_type
 from rwcache.ovn import _rows
 from rwcache.ovn.errors import SandboxError
-from rwcache.ovn.sandbox import _chassis, _programs
-from rwcache.ovn.sandbox._chassis import ChassisChanges, Operation, Settings
+from rwcache.ovn.sandbox import _chassis, _network, _programs
+from rwcache.ovn.sandbox._agents import SimulatedAgent
+from rwcache.ovn.sandbox._chassis import ChassisChanges, Settings
 from rwcache.ovn.sandbox._daemons import Daemon, Workspace, call, wait_until
+from rwcache.ovn.sandbox._operations import Operation, change, insert, ovsdb_map, select, set_keys
 
 _SB, _NB = "OVN_Southbound", "OVN_Northbound"
 _QUIET = ("-vsyslog:off", "--syslog-method=null")
 _COLUMNS = {
     "Chassis": ["name", "other_config"],
-    "Chassis_Private": ["name", "external_ids"],
+    "Chassis_Private": ["name", "chassis", "external_ids"],
     "Datapath_Binding": ["tunnel_key"],
 }
 
@@ -35,6 +38,8 @@ class Sandbox:
         self._members = ("sb1", "sb2", "sb3") if cluster else ("sb",)
         self._serial = itertools.count(1)
         self._addresses = _chassis.addresses("127.1.0.1")
+        self._switches: dict[str, str] = {}  # each real controller's own database server
+        self._agents: list[SimulatedAgent] = []
         self._workspace = Workspace()
         self._finalizer = weakref.finalize(self, self._workspace.close)
         try:
@@ -68,7 +73,9 @@ class Sandbox:
         return f"unix:{self._socket(server)}"
 
     def close(self) -> None:
-        self._finalizer()
+        self._finalizer()  # first, since an agent may be waiting for a frozen server
+        for agent in self._agents:
+            agent.kill()
 
     def __enter__(self) -> Self:
         return self
@@ -89,9 +96,9 @@ class Sandbox:
     @contextlib.contextmanager
     def transaction(self) -> Iterator[ChassisChanges]:
         """Collect changes to simulated chassis, and commit them as one."""
-        (result,) = self.transact(_select("SB_Global", ["nb_cfg"]))
+        (result,) = self.transact(select("SB_Global", ["nb_cfg"]))
         changes = ChassisChanges(
-            lambda table: self.transact(_select(table, _COLUMNS[table]))[0]["rows"],
+            lambda table: self.transact(select(table, _COLUMNS[table]))[0]["rows"],
             next((row["nb_cfg"] for row in result["rows"]), 0),
             self._addresses,
         )
@@ -111,6 +118,10 @@ class Sandbox:
     def remove_chassis(self, name: str) -> None:
         with self.transaction() as changes:
             changes.remove_chassis(name)
+
+    def restart_chassis(self, name: str) -> None:
+        with self.transaction() as changes:
+            changes.restart_chassis(name)
 
     def set_nb_cfg(self, nb_cfg: int) -> None:
         with self.transaction() as changes:
@@ -142,6 +153,8 @@ class Sandbox:
         host: str | None = None,
         gateway: bool = False,
         zones: Iterable[str] = (),
+        bridge_mappings: str | None = None,
+        external_ids: Mapping[str, str | None] | None = None,
     ) -> Daemon:
         """Start a real ovn-controller, on a dummy switch, and return once its chassis is in."""
         label = f"hv{next(self._serial)}"  # `name` is any text, and no file name
@@ -157,16 +170,36 @@ class Sandbox:
             "ovn-encap-ip": next(self._addresses),
             "ovn-bridge-datapath-type": "dummy",
             _rows.CMS_OPTIONS: _chassis.cms_options(gateway, zones),
+            _rows.BRIDGE_MAPPINGS: bridge_mappings,
+            **(external_ids or {}),
         }
-        row = {"external_ids": _chassis.ovsdb_map(ids)}
-        self._transact(f"{label}-db", "Open_vSwitch", _insert("Open_vSwitch", row))
+        row = {"external_ids": ovsdb_map(ids)}
+        self._switches[name] = f"{label}-db"
+        self._on_switch(name, insert("Open_vSwitch", row))
         switch = self.remote(f"{label}-db")
         dummy = ("--enable-dummy=override", "--disable-system", "--disable-system-route")
         self._spawn(f"{label}-switch", "ovs-vswitchd", *dummy, switch, home=home)
         controller = self._spawn(f"{label}-controller", "ovn-controller", switch, home=home)
-        query = _select("Chassis_Private", ["name"], [["name", "==", name]])
-        wait_until(lambda: self.transact(query)[0]["rows"], f"the chassis {name!r} to register")
+        self._wait_for_row("Chassis_Private", f"the chassis {name!r} to register", name=name)
         return controller
+
+    def update_controller(self, name: str, external_ids: Mapping[str, str | None]) -> None:
+        """Change a real controller's settings, such as "ovn-remote". None removes one."""
+        self._on_switch(name, change("Open_vSwitch", set_keys("external_ids", external_ids)))
+
+    def start_agent(
+        self,
+        chassis: str,
+        agent_id: str,
+        *,
+        type: AgentType = AgentType.METADATA,
+        delay: float = 0.0,
+    ) -> SimulatedAgent:
+        """Have a thread play an agent of this chassis, which answers pings `delay` seconds late."""
+        agent = SimulatedAgent(self.transact, chassis, agent_id, agent_type(type), delay)
+        agent.start()
+        self._agents.append(agent)
+        return agent
 
     def start_relay(self) -> str:
         """Start an ovsdb relay of the Southbound database, and return its remote."""
@@ -174,6 +207,57 @@ class Sandbox:
         self._serve(name, source=f"relay:{_SB}:{self.sb}")
         wait_until(lambda: self._reports(name, "connected"), "the relay to connect")
         return self.remote(name)
+
+    # What chassis carry. These go through ovn-northd, and work on real and simulated chassis.
+
+    def add_port(self, name: str, chassis: str) -> None:
+        """Add a VM's port, on a network of its own, and return once it is bound to the chassis."""
+        (uuid,) = self._carriers([chassis])
+        self.transact(*_network.port(name), database="nb")
+        self._wait_for_row("Port_Binding", f"the port {name!r}", logical_port=name)
+        if chassis in self._switches:
+            bridge = select("Bridge", ["name"], name=_network.BRIDGE)
+            wait_until(lambda: self._on_switch(chassis, bridge)[0]["rows"], _network.BRIDGE)
+            self._on_switch(chassis, *_network.interface(f"tap{next(self._serial)}", name))
+        else:
+            self.transact(_network.claim(name, uuid))
+        self._wait_for_row("Port_Binding", f"{name!r} to bind", logical_port=name, chassis=uuid)
+
+    def add_router(self, name: str, gateways: Iterable[str], *, network: str = "physnet1") -> None:
+        """Add a router with a gateway on a physical network. The first chassis is the active one.
+
+        Dummy switches cannot reach each other, so a real controller claims a gateway only if it
+        is the only candidate.
+        """
+        if isinstance(gateways, str):
+            raise TypeError(f"gateways must be a collection, not the text {gateways!r}")
+        if not (gateways := list(gateways)):
+            raise ValueError("a router needs at least one gateway chassis")
+        uuid, port = self._carriers(gateways)[0], _network.gateway_port(name)
+        self.transact(*_network.router(name, gateways, network), database="nb")
+        self._wait_for_row("Port_Binding", f"the router {name!r}", logical_port=port)
+        if gateways[0] not in self._switches:
+            self.transact(_network.claim(port, uuid))
+        elif len(gateways) == 1:
+            self._wait_for_row("Port_Binding", f"{port!r} to bind", logical_port=port, chassis=uuid)
+
+    def _carriers(self, names: list[str]) -> list[Any]:
+        """Return the UUIDs of these chassis."""
+        if "northd" not in self._workspace.daemons:
+            raise SandboxError("ports and routers need ovn-northd: pass northd=True")
+        results = self.transact(*(select("Chassis", ["_uuid"], name=name) for name in names))
+        for name, result in zip(names, results, strict=True):
+            if not result["rows"]:
+                raise SandboxError(f"there is no chassis {name!r}")
+        return [result["rows"][0]["_uuid"] for result in results]
+
+    def _wait_for_row(self, table: str, what: str, **values: Any) -> None:
+        wait_until(lambda: self.transact(select(table, ["_uuid"], **values))[0]["rows"], what)
+
+    def _on_switch(self, controller: str, *operations: Operation) -> list[Any]:
+        if controller not in self._switches:
+            raise SandboxError(f"there is no real controller {controller!r}")
+        return self._transact(self._switches[controller], "Open_vSwitch", *operations)
 
     def _start_databases(self) -> None:
         self._create("nb", "ovn-nb")
@@ -191,8 +275,8 @@ class Sandbox:
             lambda: all(self._reports(name, "connected") for name in self._members),
             "the Southbound servers to join",
         )
-        self.transact(_insert("NB_Global", {}), database="nb")
-        self.transact(_insert("SB_Global", {}))
+        self.transact(insert("NB_Global", {}), database="nb")
+        self.transact(insert("SB_Global", {}))
 
     def _create(self, name: str, schema: str) -> None:
         self._tool("create", f"{name}.db", _programs.schema(schema))
@@ -238,7 +322,7 @@ class Sandbox:
         return self.directory / f"{server}.sock"
 
     def _reports(self, server: str, column: str) -> bool:
-        query = _select("Database", ["connected", column], [["name", "==", _SB]])
+        query = select("Database", ["connected", column], name=_SB)
         try:
             (result,) = call(self._socket(server), "transact", "_Server", query, timeout=1.0)
         except SandboxError:
@@ -251,11 +335,3 @@ class Sandbox:
             if result and "error" in result:
                 raise SandboxError(f"{result['error']}: {result.get('details', '')}")
         return results
-
-
-def _insert(table: str, row: dict[str, Any]) -> Operation:
-    return {"op": "insert", "table": table, "row": row}
-
-
-def _select(table: str, columns: list[str], where: Iterable[Any] = ()) -> Operation:
-    return {"op": "select", "table": table, "where": list(where), "columns": sorted({*columns})}
