@@ -1,12 +1,8 @@
 """A drop-in for Neutron's AgentCache. Only this package imports Neutron."""
 
-import logging
-
-from rwcache.neutron._check import UnsupportedNeutronError, stock_module
+from rwcache.neutron._check import LOG, UnsupportedNeutronError, stock_module
 
 __all__ = ["UnsupportedNeutronError", "install"]
-
-LOG = logging.getLogger("rwcache.neutron")
 
 
 def install() -> None:
@@ -19,7 +15,13 @@ def install() -> None:
         return
     from neutron.common import utils
 
-    from rwcache.neutron._cache import AgentCache
+    from rwcache.neutron._cache import make_cache
+    from rwcache.ovn import OvnError
+    from rwcache.ovn._client.python_ovs import names
 
-    vars(module)["AgentCache"] = utils.SingletonDecorator(AgentCache)
+    try:
+        names.check(names.FOR_ANY_IDL)
+    except OvnError as error:
+        raise UnsupportedNeutronError(str(error)) from error
+    vars(module)["AgentCache"] = utils.SingletonDecorator(make_cache)
     LOG.info("rwcache has replaced the OVN AgentCache")

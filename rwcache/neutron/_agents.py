@@ -6,6 +6,7 @@ from typing import Any, Self
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
 from rwcache._agents.agent import AgentType, api_timestamp
+from rwcache.neutron._check import INDEXED_TYPES
 from rwcache.neutron._records import Record
 from rwcache.neutron._source import Source
 
@@ -97,4 +98,4 @@ def _subclass(kind: AgentType) -> type[NeutronAgent]:
     return type(stock.__name__, (NeutronAgent, stock), {"__module__": __name__})
 
 
-_CLASSES = {kind: _subclass(kind) for kind in AgentType}
+_CLASSES = {kind: _subclass(kind) for kind in INDEXED_TYPES}

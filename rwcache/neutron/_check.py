@@ -3,10 +3,13 @@
 import datetime
 import importlib
 import inspect
+import logging
 from types import ModuleType, SimpleNamespace
 
 from rwcache._agents.agent import Agent, AgentType
 from rwcache.neutron import _internals
+
+LOG = logging.getLogger("rwcache.neutron")
 
 _MODULE = "neutron.plugins.ml2.drivers.ovn.agent.neutron_agent"
 _CACHE_METHODS = {
@@ -33,11 +36,20 @@ _AGENT_MEMBERS = {
     "types",
     "update",
 }
+# Neutron's own types, which we index. Any other is a plug-in's, and is left to its own class.
+CONTROLLERS = (AgentType.CONTROLLER, AgentType.GATEWAY)
+INDEXED_TYPES = (*CONTROLLERS, AgentType.METADATA, AgentType.NEUTRON)
 API_FIELDS = frozenset(Agent("", AgentType.CONTROLLER, "", "").as_dict())
 
 
 class UnsupportedNeutronError(RuntimeError):
     """The drop-in was not installed, and Neutron is as it was."""
+
+
+def report_stock(error: Exception) -> None:
+    """For callers that carry on: a faster cache is no reason to stop Neutron's API."""
+    trace = not isinstance(error, UnsupportedNeutronError)
+    LOG.error("rwcache leaves Neutron's own AgentCache in place: %s", error, exc_info=trace)
 
 
 def stock_module() -> ModuleType | None:
@@ -50,6 +62,14 @@ def stock_module() -> ModuleType | None:
     cache = _internals.class_of(singleton)
     if getattr(cache, "__module__", None) == "rwcache.neutron._cache":
         return None
+    require_known(module, cache)
+    if _internals.is_in_use(singleton):
+        raise UnsupportedNeutronError("too late: this process already uses Neutron's AgentCache")
+    return module
+
+
+def require_known(module: ModuleType, cache: type | None) -> None:
+    """Raise UnsupportedNeutronError unless this cache and its agents are those that we know."""
     if cache is None:
         differences = ["AgentCache is no SingletonDecorator"]
     else:
@@ -57,11 +77,8 @@ def stock_module() -> ModuleType | None:
     if differences:
         raise UnsupportedNeutronError(
             "rwcache supports the AgentCache of Neutron 26 to 29, and this one differs: "
-            f"{'; '.join(differences)}. Remove rwcache from service_plugins."
+            + "; ".join(differences)
         )
-    if _internals.is_in_use(singleton):
-        raise UnsupportedNeutronError("too late: this process already uses Neutron's AgentCache")
-    return module
 
 
 def _cache_differences(cache: type) -> list[str]:
@@ -83,8 +100,9 @@ def _agent_differences(module: ModuleType) -> list[str]:
     members = {name for name in dir(base) if not name.startswith("_")}
     if odd := sorted(members ^ _AGENT_MEMBERS):
         return [f"NeutronAgent differs in {', '.join(odd)}"]
-    if odd := sorted(set(module.NeutronAgent.types) ^ {kind.value for kind in AgentType}):
-        return [f"the agent types differ in {', '.join(odd)}"]
+    homes = {name: kind.__module__ for name, kind in module.NeutronAgent.types.items()}
+    if odd := [kind.value for kind in INDEXED_TYPES if homes.get(kind) != module.__name__]:
+        return [f"the class of the {' and the '.join(odd)} is missing or replaced"]
     try:
         fields = set(module.NeutronAgent.as_dict(_blank_agent()))
     except Exception as error:

@@ -1,15 +1,13 @@
 """Neutron's filter rules, and which index can serve them."""
 
-import logging
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
 from rwcache.neutron._agents import NeutronAgent
-from rwcache.neutron._check import API_FIELDS
+from rwcache.neutron._check import API_FIELDS, LOG
 from rwcache.neutron._records import Record, Records
-
-LOG = logging.getLogger("rwcache.neutron")
 
 
 def candidates(records: Records, filters: Mapping[str, object]) -> Iterable[Record]:
@@ -23,6 +21,15 @@ def candidates(records: Records, filters: Mapping[str, object]) -> Iterable[Reco
         if field in ("id", "host", "chassis_name") and isinstance(values, list | tuple | set):
             return records.find(field, [value for value in values if isinstance(value, str)])
     return records
+
+
+def of_wanted_type(agents: Iterable[Any], filters: Mapping[str, object]) -> list[Any]:
+    """Spare the cost of rendering agents that their type rules out, as port binding's does."""
+    wanted = filters.get("agent_type")
+    types = [wanted] if isinstance(wanted, str) else wanted
+    if not isinstance(types, list | tuple | set) or not filters.keys() <= API_FIELDS:
+        return list(agents)
+    return [agent for agent in agents if agent.agent_type in types]
 
 
 def matching(agents: Iterable[NeutronAgent], filters: Mapping[str, object]) -> list[NeutronAgent]:

@@ -1,7 +1,7 @@
 """All that we use of Neutron's private attributes.
 
-Neutron has no public way to ask which class a singleton makes, whether it has made it yet, or
-whether the mechanism driver's connections can be used without waiting.
+Neutron has no public way to ask which class a singleton makes or whether it has made it yet, to
+give it an instance, or to ask whether the driver's connections can be used without waiting.
 """
 
 import gc
@@ -17,6 +17,11 @@ def is_in_use(singleton: Any) -> bool:
     if singleton._klass in singleton._singleton_instances:
         gc.collect()  # the instance is held weakly, and may be mere garbage
     return singleton._klass in singleton._singleton_instances
+
+
+def adopt(singleton: Any, instance: object) -> None:
+    """Make the singleton return this instance, for as long as that lives."""
+    singleton._singleton_instances[singleton._klass] = instance
 
 
 def has_connected(driver: object) -> bool:

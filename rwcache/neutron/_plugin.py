@@ -3,12 +3,16 @@
 from neutron_lib.services import base
 
 from rwcache.neutron import install
+from rwcache.neutron._check import report_stock
 
 
 class Plugin(base.ServicePluginBase):
     def __init__(self) -> None:
         super().__init__()
-        install()
+        try:
+            install()
+        except Exception as error:
+            report_stock(error)
 
     @classmethod
     def get_plugin_type(cls) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from oslo_config import cfg
 
 from rwcache import Agent, RWCache
+from rwcache.neutron._check import INDEXED_TYPES
 from rwcache.ovn._rows import Changes, Member, Node, read_node
 
 
@@ -41,6 +42,11 @@ def agent_down_time() -> float:
     return float(cfg.CONF.agent_down_time)
 
 
+def python_agent_of(node: Node) -> Member | None:
+    """The metadata agent, or the OVN Neutron agent."""
+    return next((each for each in node.members[1:] if each.type in INDEXED_TYPES), None)
+
+
 class Records:
     """Records by agent id, indexed by host and by chassis name."""
 
@@ -60,9 +66,6 @@ class Records:
 
     def __len__(self) -> int:
         return len(self._cache)
-
-    def __getitem__(self, agent_id: str) -> Record:
-        return self._cache[agent_id]
 
     def get(self, agent_id: str) -> Record | None:
         return self._cache.get(agent_id)
@@ -85,12 +88,15 @@ class Records:
         self.fed = self.loading = True
         self._keep_removed = keep_removed
 
+    def expect_no_feed(self) -> None:
+        self.fed = self.loading = False
+
     def apply(self, changes: Changes, _nb_cfg: int | None) -> None:
         down_after = agent_down_time()
-        records = {
-            key: node and _record(node, node.member(key), down_after)
-            for key, node in changes.items()
-        }
+        records: dict[str, Record | None] = dict.fromkeys(changes)
+        for key, node in changes.items():
+            if node and (member := node.member(key)).type in INDEXED_TYPES:
+                records[key] = _record(node, member, down_after)
         with self._cache.write() as txn:
             if self.loading:  # it is the whole database: whatever else we list has gone
                 records = dict.fromkeys(txn) | records
@@ -114,7 +120,7 @@ class Records:
         """Record one agent of a row that an event has brought. Raise KeyError if it has none."""
         before = self.get(row.name)
         node = read_node(row, before.node if before else None, None)
-        member = node.helper if python_agent else node.controller
+        member = python_agent_of(node) if python_agent else node.controller
         if member is None:
             raise KeyError(f"Chassis_Private {row.name!r} has no id for a Python agent")
         down_after = agent_down_time()
@@ -136,7 +142,8 @@ class Records:
         with self._cache.write() as txn:
             if txn.get(agent_id) is record:
                 txn[agent_id] = changed
-                helper = txn.get(node.helper.id) if node.helper else None
+                member = python_agent_of(node)
+                helper = txn.get(member.id) if member else None
                 if down and helper and helper.node.private_row.uuid == node.private_row.uuid:
                     _mark_down(txn, helper.member.id)
         return changed

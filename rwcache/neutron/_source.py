@@ -9,10 +9,10 @@ from typing import Any
 from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
 from rwcache.neutron import _internals
+from rwcache.neutron._check import CONTROLLERS, LOG
 from rwcache.neutron._records import Record, Records, agent_down_time
 from rwcache.ovn._client.link import connection_of
 from rwcache.ovn._feed import Feed
-from rwcache.ovn._rows import PYTHON_AGENTS
 
 _FEED_PATIENCE = 10.0
 
@@ -60,7 +60,7 @@ class Source:
                 return known
             if claims := self._feed.claims(agent_id):
                 return records.restore(agent_id, claims[0])
-        python_agent = agent_type in PYTHON_AGENTS
+        python_agent = agent_type not in CONTROLLERS
         return records.take_row(row, python_agent=python_agent, clear_down=clear_down)
 
     def is_alive(self, record: Record) -> bool:
@@ -86,8 +86,13 @@ class Source:
             # They would list a removed agent for ever, so there it goes with its rows.
             self.records.expect_feed(keep_removed="SB_Global" in connection.idl.tables)
             self._load_deadline = time.monotonic() + 2 * _FEED_PATIENCE
-            feed = self._feed = Feed(connection, self.records.apply, follow_nb_cfg=False)
-            self._stop_feed = weakref.finalize(self, _stop, feed, os.getpid())
+            try:
+                self._feed = Feed(connection, self.records.apply, follow_nb_cfg=False)
+                self._stop_feed = weakref.finalize(self, _stop, self._feed, os.getpid())
+            except Exception:
+                LOG.exception("rwcache cannot follow the IDL, and relies on Neutron's events")
+                self._feed = None
+                self.records.expect_no_feed()
             self._connection = connection
 
 

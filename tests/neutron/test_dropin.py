@@ -137,6 +137,41 @@ def test_liveness_is_against_the_northbound_and_the_live_one_is_first(lab, drive
     assert [(a.agent_id, a.alive) for a in bind(cache, "h")] == [("live", True), ("dead", False)]
 
 
+def test_a_vpn_agent_is_not_listed_without_its_plug_in(lab, cache):
+    lab.add_chassis("c", vpn_id="v")
+    until(lambda: "c" in cache.agents)
+    assert sorted(cache.agents) == ["c", "first"]
+
+
+def test_a_type_that_rwcache_has_never_heard_of(lab, driver, cache, neutron_agent, monkeypatch):
+    monkeypatch.setattr(neutron_agent.NeutronAgent, "types", {**neutron_agent.NeutronAgent.types})
+
+    class Balancer(neutron_agent.NeutronAgent):
+        agent_type, binary, description, nb_cfg = "Balancer", "balancer", "", 0
+        agent_id = property(lambda self: self.id_from_chassis_private(self.chassis_private))
+        id_from_chassis_private = staticmethod(lambda row: f"{row.name}-balancer")
+
+    agent = cache.update("Balancer", cache.get("first").chassis_private)
+    assert cache.get_agents({"host": "h0", "binary": "balancer"}) == [agent]
+    cache.agents = dict(cache.agents)
+    assert (cache.get("first-balancer"), len(bind(cache, "h0"))) == (agent, 1)
+    lab.remove_chassis("first")
+    until(lambda: not agent.alive)
+    cache.delete("first-balancer")
+    assert list(cache.agents) == ["first"]
+
+
+def test_neutrons_events_serve_if_the_idl_cannot_be_followed(lab, plugin, monkeypatch, caplog):
+    monkeypatch.setattr("rwcache.neutron._source.Feed", None)
+    lab.add_chassis("c", host="h", metadata_id="m")
+    with worker(lab.sb, lab.nb) as driver:
+        until(lambda: sorted(driver.cache.agents) == ["c", "m"])
+        assert bind(driver.cache, "h")[0].alive
+        lab.remove_chassis("c")
+        until(lambda: not any(agent.alive for agent in driver.cache))
+    assert caplog.text.count("relies on Neutron's events") == 1
+
+
 def test_set_down_in_mid_loop(cache):
     for agent in cache:
         agent.set_down = True

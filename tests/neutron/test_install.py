@@ -1,7 +1,29 @@
+import re
+import sys
+
 import pytest
+from neutron import manager
 
 import rwcache.neutron
-from tests.support import python
+from benchmarks.shared.neutron_site import worker
+from tests.support import python, until
+
+
+def load_plugin():
+    manager.NeutronManager.load_class_for_provider("neutron.service_plugins", "rwcache")()
+
+
+def errors(caplog):
+    ours = (record for record in caplog.records if record.name == "rwcache.neutron")
+    return [record.getMessage() for record in ours if record.levelname == "ERROR"]
+
+
+def assert_stock_cache_works(lab, neutron_agent):
+    """Return the fields of a metadata agent."""
+    lab.add_chassis("c", metadata_id="m")
+    with worker(lab.sb, lab.nb) as driver:
+        assert type(driver.cache).__module__ == neutron_agent.__name__
+        return until(lambda: driver.cache.agents.get("m")).as_dict()
 
 
 def test_install_is_idempotent_and_leaves_neutrons_types_alone(neutron_agent):
@@ -27,14 +49,55 @@ def test_install_is_idempotent_and_leaves_neutrons_types_alone(neutron_agent):
         ("module", "AgentCache", dict, "no SingletonDecorator"),
     ],
 )
-def test_another_neutron_is_refused(neutron_agent, monkeypatch, owner, name, value, complaint):
+def test_another_neutron_keeps_its_cache(
+    neutron_agent, monkeypatch, caplog, owner, name, value, complaint
+):
     owners = {"cache": neutron_agent.AgentCache._klass, "agent": neutron_agent.NeutronAgent}
     with monkeypatch.context() as patch:
         patch.setattr(owners.get(owner, neutron_agent), name, value, raising=False)
         before = neutron_agent.AgentCache
         with pytest.raises(rwcache.neutron.UnsupportedNeutronError, match=complaint):
             rwcache.neutron.install()
+        load_plugin()
         assert neutron_agent.AgentCache is before
+    assert [re.search(complaint, error) is not None for error in errors(caplog)] == [True]
+
+
+def test_any_failure_to_install_leaves_a_working_cache(neutron_agent, monkeypatch, caplog, lab):
+    monkeypatch.setitem(sys.modules, "rwcache.neutron._cache", None)
+    load_plugin()
+    assert_stock_cache_works(lab, neutron_agent)
+    assert ["rwcache.neutron._cache" in error for error in errors(caplog)] == [True]
+
+
+def test_a_python_ovs_that_cannot_be_followed_is_refused(neutron_agent, monkeypatch):
+    monkeypatch.delattr("ovs.db.idl.Transaction._process_reply")
+    with pytest.raises(rwcache.neutron.UnsupportedNeutronError, match="python-ovs"):
+        rwcache.neutron.install()
+
+
+@pytest.mark.parametrize("ours_first", [False, True])
+def test_a_plug_in_that_replaces_one_of_neutrons_types_keeps_the_stock_cache(
+    neutron_agent, monkeypatch, caplog, lab, ours_first
+):
+    monkeypatch.setattr(neutron_agent.NeutronAgent, "types", {**neutron_agent.NeutronAgent.types})
+    if ours_first:
+        load_plugin()
+
+    class VendorAgent(neutron_agent.MetadataAgent):
+        binary = "vendor"
+
+    if not ours_first:
+        load_plugin()
+    assert assert_stock_cache_works(lab, neutron_agent)["binary"] == "vendor"
+    assert ["OVN Metadata agent" in error for error in errors(caplog)] == [True]
+
+
+def test_a_plug_in_that_imported_the_singleton_earlier_gets_our_cache(neutron_agent):
+    imported = neutron_agent.AgentCache
+    load_plugin()
+    cache = neutron_agent.AgentCache(object())
+    assert imported() is cache
 
 
 def test_installing_too_late_is_refused(neutron_agent):
