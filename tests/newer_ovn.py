@@ -16,6 +16,7 @@ OLDEST = (25, 3)
 PROGRAMS = (
     "bin/ovn-controller",
     "bin/ovn-northd",
+    "bin/ovsdb-client",
     "bin/ovsdb-tool",
     "sbin/ovsdb-server",
     "lib/openvswitch-switch/ovs-vswitchd",

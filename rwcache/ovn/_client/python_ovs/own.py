@@ -30,7 +30,7 @@ _GREETING = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR
 
 
 class OwnIdl(connection.OvsdbIdl):
-    """Its tables hold our Rows, so a transaction can only be made of raw operations."""
+    """Our Rows take the place of its own, so a transaction can only be made of raw operations."""
 
     def __init__(
         self, remotes: list[Remote], database: Database, schema: Json, probe_interval: float
@@ -58,8 +58,7 @@ class OwnIdl(connection.OvsdbIdl):
         self._wanted = database.columns
         self._types: dict[str, dict[str, Json]] = {}  # as of the last load
         self._row_types: dict[str, RowType] = {}
-        for table in self.tables.values():
-            table.rows = {}
+        self._rows: dict[str, dict[UUID, Row]] = {name: {} for name in database.columns}
         self._request: session.SchemaRequest | None = None
         self._dispensable: object = None  # the id of a request that an old server may refuse
         self._unusable: set[str] = set()
@@ -82,8 +81,7 @@ class OwnIdl(connection.OvsdbIdl):
         return True  # each load brings its schema
 
     def rows(self, table: str) -> Mapping[UUID, SourceRow]:
-        rows: dict[UUID, Row] = self.tables[table].rows
-        return rows
+        return self._rows[table]
 
     read = staticmethod(getattr)
 
@@ -230,7 +228,8 @@ class OwnIdl(connection.OvsdbIdl):
 
     def _Idl__clear(self) -> None:
         self._reload = True
-        super()._Idl__clear()
+        for rows in self._rows.values():
+            rows.clear()
 
     def _Idl__do_parse_update(self, update: Json, version: str, tables: Any) -> None:
         if tables is self.server_tables:
@@ -245,7 +244,7 @@ class OwnIdl(connection.OvsdbIdl):
         listeners = () if self._reload else self.listeners.copy()
         green = primitives.is_patched()
         for table, changes in update.items():
-            apply, rows = self._row_types[table].apply, tables[table].rows
+            apply, rows = self._row_types[table].apply, self._rows[table]
             for text, change in changes.items():
                 if self.closing:
                     raise OperationError("the connection was closed")
