@@ -30,7 +30,7 @@ _GREETING = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR
 
 
 class OwnIdl(connection.OvsdbIdl):
-    """Our Rows take the place of its own, so a transaction can only be made of raw operations."""
+    """Its tables hold our Rows, so a transaction can only be made of raw operations."""
 
     def __init__(
         self, remotes: list[Remote], database: Database, schema: Json, probe_interval: float
@@ -58,7 +58,8 @@ class OwnIdl(connection.OvsdbIdl):
         self._wanted = database.columns
         self._types: dict[str, dict[str, Json]] = {}  # as of the last load
         self._row_types: dict[str, RowType] = {}
-        self._rows: dict[str, dict[UUID, Row]] = {name: {} for name in database.columns}
+        for table in self.tables.values():
+            table.rows = {}
         self._request: session.SchemaRequest | None = None
         self._dispensable: object = None  # the id of a request that an old server may refuse
         self._unusable: set[str] = set()
@@ -81,7 +82,8 @@ class OwnIdl(connection.OvsdbIdl):
         return True  # each load brings its schema
 
     def rows(self, table: str) -> Mapping[UUID, SourceRow]:
-        return self._rows[table]
+        rows: dict[UUID, Row] = self.tables[table].rows
+        return rows
 
     read = staticmethod(getattr)
 
@@ -228,8 +230,8 @@ class OwnIdl(connection.OvsdbIdl):
 
     def _Idl__clear(self) -> None:
         self._reload = True
-        for rows in self._rows.values():
-            rows.clear()
+        for table in self.tables.values():
+            table.rows = {}  # python-ovs 3.5 would put a container of its own here
 
     def _Idl__do_parse_update(self, update: Json, version: str, tables: Any) -> None:
         if tables is self.server_tables:
@@ -244,7 +246,7 @@ class OwnIdl(connection.OvsdbIdl):
         listeners = () if self._reload else self.listeners.copy()
         green = primitives.is_patched()
         for table, changes in update.items():
-            apply, rows = self._row_types[table].apply, self._rows[table]
+            apply, rows = self._row_types[table].apply, tables[table].rows
             for text, change in changes.items():
                 if self.closing:
                     raise OperationError("the connection was closed")
