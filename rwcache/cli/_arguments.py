@@ -1,13 +1,14 @@
 """The command's flags."""
 
 import argparse
+import os
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from rwcache import __version__
 from rwcache.cli import _values
 
-_COMMANDS = ("agents", "check", "watch", "exporter", "ping", "delete", "prune", "sandbox")
+_COMMANDS = ("agents", "show", "check", "watch", "exporter", "ping", "delete", "prune", "sandbox")
 
 
 class UsageError(ValueError):
@@ -23,6 +24,22 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(message, self.prog)
 
 
+class _CriticalOrCertificate(argparse.Action):
+    """For `check`, -c is the threshold of every monitoring plugin, and ovn-sbctl's certificate."""
+
+    def __call__(self, parser: Any, namespace: Any, text: Any, flag: str | None = None) -> None:
+        try:
+            threshold = None if os.path.exists(text) else _values.threshold(text)
+        except argparse.ArgumentTypeError as error:
+            if text[:1].isdigit() and not any(map(str.isalpha, text)):
+                raise argparse.ArgumentError(self, str(error)) from None
+            threshold = None
+        if threshold is None:
+            namespace.certificate = text
+        else:
+            namespace.critical = threshold
+
+
 def command_in(argv: Sequence[str]) -> str | None:
     """Which subcommand is meant, even if the flags cannot be parsed."""
     return next((word for word in argv if word in _COMMANDS), None)
@@ -31,7 +48,7 @@ def command_in(argv: Sequence[str]) -> str | None:
 def parse(argv: Sequence[str]) -> argparse.Namespace:
     arguments = _parser().parse_args(argv)
     given = vars(arguments)
-    arguments.config_files = given.pop("files_before", []) + given.pop("files_after", [])
+    arguments.config = given.pop("config_before", []) + given.pop("config_after", [])
     return arguments
 
 
@@ -39,17 +56,22 @@ def _parser() -> _Parser:
     top = _Parser(
         prog="rwcache", description="List, watch and manage OVN agents.", allow_abbrev=False
     )
-    _add_connection(top, "files_before")
-    top.add_argument("--version", action="version", version=f"rwcache {__version__}")
+    _add_connection(top, "config_before")
+    _add_version(top)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> _Parser:
         parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name != "sandbox":
-            _add_connection(parser, "files_after")
+            _add_connection(parser, "config_after", short_certificate=name != "check")
         return parser
 
     _add_agents(command("agents", "list the agents"))
+
+    add = command("show", "explain one host: why it is down, and what is on it").add_argument
+    add("name", metavar="NAME", help="a host, a chassis or an agent's id")
+    add("--format", choices=("text", "json"), default="text")
+
     _add_check(command("check", "judge the agents in one line, as a monitoring plugin"))
 
     add = command("watch", "print changes as they happen").add_argument
@@ -60,15 +82,21 @@ def _parser() -> _Parser:
     _add_exporter(command("exporter", "serve metrics to Prometheus"))
 
     add = command("ping", "ask every agent for a sign of life").add_argument
-    add("--wait", action="store_true", help="wait for the answers; exit with 1 if any is missing")
+    add("--wait", action="store_true", help="judge a new ping: exit with 1 if an answer is missing")
 
     add = command("delete", "remove agents, and tell Neutron").add_argument
     add("ids", nargs="+", metavar="ID")
+    add("--dry-run", action="store_true", help="only say what would go, and what it carries")
 
     add = command("prune", "list, or remove, the chassis that have long been down").add_argument
     add("--down-for", type=_values.duration, required=True, metavar="TIME", help="such as 7d")
     add("--ping", action="store_true", help="ping first, and wait for the answers")
     add("--yes", action="store_true", help="remove them, and tell Neutron")
+    add(
+        "--force",
+        action="store_true",
+        help="also those that carry ports or gateways, or have missed only two pings",
+    )
 
     add = command("sandbox", "run a private OVN until Ctrl-C").add_argument
     count = _values.count
@@ -78,7 +106,11 @@ def _parser() -> _Parser:
     return top
 
 
-def _add_connection(parser: _Parser, files: str) -> None:
+def _add_version(parser: _Parser) -> None:
+    parser.add_argument("-V", "--version", action="version", version=f"rwcache {__version__}")
+
+
+def _add_connection(parser: _Parser, config: str, *, short_certificate: bool = True) -> None:
     """These flags can stand on either side of the subcommand, whose values replace the others.
 
     So they have no defaults here, and each side collects its config files under its own name.
@@ -94,11 +126,26 @@ def _add_connection(parser: _Parser, files: str) -> None:
     add(
         "--config-file",
         action="append",
-        dest=files,
+        type=_values.ConfigFile,
+        dest=config,
         metavar="FILE",
         help="take these settings from a file of Neutron's; may be repeated",
     )
-    add("--timeout", type=seconds, metavar="S", help="for connecting and each change (default: 30)")
+    add(
+        "--config-dir",
+        action="append",
+        type=_values.ConfigDir,
+        dest=config,
+        metavar="DIR",
+        help="the same, from the *.conf files in a folder",
+    )
+    add(
+        "-t",
+        "--timeout",
+        type=seconds,
+        metavar="S",
+        help="for connecting and each change, or for the whole of a check (default: 30)",
+    )
     add("--down-after", type=seconds, metavar="S", help="Neutron's agent_down_time (default: 75)")
     add(
         "--probe-interval",
@@ -107,13 +154,18 @@ def _add_connection(parser: _Parser, files: str) -> None:
         help="0 for none (default: 10)",
     )
     add("-p", "--private-key", metavar="FILE", help="for ssl: remotes")
-    add("-c", "--certificate", metavar="FILE", help="for ssl: remotes")
+    add(*["-c"] * short_certificate, "--certificate", metavar="FILE", help="for ssl: remotes")
     add("-C", "--ca-cert", metavar="FILE", help="for ssl: remotes")
 
 
 def _add_filters(parser: _Parser) -> None:
     add = parser.add_argument
-    add("--host", action="append", help="only this host, by full or short name; may be repeated")
+    add(
+        "-H",
+        "--host",
+        action="append",
+        help="only this host, by full or short name; may be repeated",
+    )
     add(
         "--type",
         action="append",
@@ -140,6 +192,7 @@ def _add_check(parser: _Parser) -> None:
     add = parser.add_argument
     add("--ping", action="store_true", help="ping first, and wait for the answers")
     add(
+        "-w",
         "--warning",
         type=_values.threshold,
         metavar="N[%]",
@@ -151,6 +204,15 @@ def _add_check(parser: _Parser) -> None:
         metavar="N[%]",
         help="critical if more than this are down (default: 0, or no limit with --warning)",
     )
+    add(
+        "-c",
+        action=_CriticalOrCertificate,
+        default=argparse.SUPPRESS,
+        metavar="N[%]|FILE",
+        help="--critical, or with a file --certificate",
+    )
+    add("-v", "--verbose", action="count", help="add a line for each agent that is down, with why")
+    _add_version(parser)
     add(
         "--min-agents",
         type=_values.count,

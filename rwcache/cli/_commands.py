@@ -9,8 +9,9 @@ from argparse import Namespace
 from typing import Any
 
 from rwcache import AgentEvent, EventKind
-from rwcache._terminal import printable
+from rwcache._agents.liveness import behind
 from rwcache.cli import _doubts, _output, _selection, _settings
+from rwcache.ovn._site import parts_of
 from rwcache.ovn.sandbox import Sandbox
 
 _TICK = 0.25
@@ -21,19 +22,23 @@ def agents(arguments: Namespace) -> int:
     with settings.connect() as site:
         if arguments.ping:
             _doubts.ping(site, settings, wait=True)
-        everyone, status = list(site.agents), site.status()
-    found, missing = _selection.select(everyone, arguments)
+        everyone, status, census = list(site.agents), site.status(), parts_of(site).roster.census()
+    found, missing, loose_matches = _selection.select(everyone, arguments)
     records = [agent.as_dict() for agent in found]
     if arguments.long:
         for record, agent in zip(records, found, strict=True):
-            record.update(nb_cfg=agent.nb_cfg, pings_behind=(status.nb_cfg or 0) - agent.nb_cfg)
+            record.update(
+                nb_cfg=agent.nb_cfg, pings_behind=behind(agent.nb_cfg, status.nb_cfg or 0)
+            )
     shown = [record for record in records if arguments.alive in (None, record["alive"])]
     _output.write_agents(shown, arguments.format, long=arguments.long)
 
+    for match in loose_matches:
+        _output.note(match)
     if everyone and not arguments.ping:
         if status.answers_off:
             _output.note(_doubts.ANSWERS_OFF)
-        elif stale := _doubts.no_recent_ping(everyone, settings.down_after):
+        elif stale := _doubts.no_recent_ping(census):
             _output.note(f"{stale}, so a dead one may still show as alive; try --ping")
     if arguments.check and missing:
         _output.note(f"{missing}, so the check fails")
@@ -78,20 +83,11 @@ def _is_heartbeat(event: AgentEvent) -> bool:
 def ping(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=True)
     with settings.connect() as site:
-        result = _doubts.ping(site, settings, wait=arguments.wait)
-        status = site.status()
-    held_back = status.northd_behind or status.answers_off
-    what = "pinged" if result.sent else "not pinged" if held_back else "somebody has just pinged"
-    print(f"{what}: nb_cfg is {result.nb_cfg}")
-    return int(bool(result.unanswered))
-
-
-def delete(arguments: Namespace) -> int:
-    with _settings.resolve(arguments).connect() as site:
-        for agent_id in arguments.ids:
-            found = site.delete_agent(agent_id)
-            print(printable(f"deleted {agent_id}" if found else f"{agent_id} was not there"))
-    return 0
+        wait = arguments.wait
+        attempt, held_up, silent = _doubts.ping(site, settings, wait=wait, fresh=wait)
+    what = "pinged" if attempt.sent else "not pinged" if held_up else "somebody has just pinged"
+    print(f"{what}: nb_cfg is {attempt.nb_cfg}")
+    return int(wait and (held_up or bool(silent)))
 
 
 def sandbox(arguments: Namespace) -> int:

@@ -1,19 +1,19 @@
 """The reasons why `alive` may be wrong, in the same words for every command."""
 
-import time
-from collections.abc import Iterable
+import math
+from typing import NamedTuple
 
-from rwcache import Agent, ovn
+from rwcache import ovn
 from rwcache.cli import _output
 from rwcache.cli._settings import Settings
-from rwcache.ovn._commands import ping_interval
+from rwcache.ovn._census import Census
+from rwcache.ovn._pings import NORTHD_TIME, Attempt
+from rwcache.ovn._site import parts_of
 
 ANSWERS_OFF = (
     "answers to pings are switched off (SB_Global options:enable_chassis_nb_cfg_update=false), "
     "so a live agent cannot be told from a dead one"
 )
-NORTHD_WAIT = 5.0
-TICK = 0.1
 
 
 def northd_behind(pings: int) -> str:
@@ -23,48 +23,55 @@ def northd_behind(pings: int) -> str:
     )
 
 
-def lasting_northd_lag(site: ovn.Site, wait: float) -> int:
-    """Return the pings that northd is behind, or 0 if within `wait` it passes on those due now.
-
-    Every ping puts northd behind for a moment, so one look proves nothing.
-    """
-    deadline = time.monotonic() + wait
-    status = site.status()
-    due = (status.nb_cfg or 0) + (status.northd_behind or 0)
-    while (status.northd_behind or 0) > 0 and (status.nb_cfg or 0) < due:
-        if time.monotonic() >= deadline:
-            return status.northd_behind or 0
-        time.sleep(TICK)
-        status = site.status()
-    return 0
+def wait_for_northd(site: ovn.Site, settings: Settings) -> int:
+    """Return the pings that ovn-northd is lastingly behind."""
+    return parts_of(site).pings.wait_for_northd(_northd_patience(settings))
 
 
-def no_recent_ping(everyone: Iterable[Agent], down_after: float) -> str:
-    """Return the complaint, or "" if some agent has answered a ping lately."""
-    now = time.time()
-    # A heartbeat far in the future comes from a bad clock, and must not pass for a recent one.
-    ages = (abs(now - agent.heartbeat_at.timestamp()) for agent in everyone if agent.heartbeat_at)
-    if any(age <= down_after for age in ages):
+def _northd_patience(settings: Settings) -> float:
+    return min(NORTHD_TIME, settings.timeout)
+
+
+def no_recent_ping(census: Census) -> str:
+    """Return the complaint, or "" if some agent has answered a ping lately, or there is none."""
+    if not census.nodes or census.has_recent_answer():
         return ""
-    return f"no recent ping: no agent has answered one in the last {down_after:g} s"
+    return f"no recent ping: no agent has answered one in the last {census.down_after:g} s"
 
 
-def ping(site: ovn.Site, settings: Settings, *, wait: bool) -> ovn.PingResult:
-    """Ping, and say on stderr who or what is to blame for missing answers."""
-    result = site.ping(wait=wait, timeout=settings.answer_time)
-    status = site.status()
-    if status.answers_off:
-        _output.note(ANSWERS_OFF)
+class Outcome(NamedTuple):
+    attempt: Attempt
+    held_up: bool  # by ovn-northd, or because answers are off
+    silent: tuple[str, ...]
+
+
+def ping(site: ovn.Site, settings: Settings, *, wait: bool, fresh: bool = False) -> Outcome:
+    """Ping, and say on stderr who or what is to blame for missing answers.
+
+    Answers to an earlier ping do not show who is alive now. With `fresh`, wait for a new one.
+    """
+    roster, pings, _ = parts_of(site)
+    before, attempt = roster.census(), pings.send()
+    if fresh and not attempt.sent:
+        if 1 < attempt.due_in < math.inf:
+            _output.note(f"somebody has just pinged; waiting {attempt.due_in:.0f} s for our turn")
+        attempt = pings.send_after(attempt, _northd_patience(settings))
+    causes = [ANSWERS_OFF] if site.status().answers_off else []
     # A ping that was sent this moment has had no time to get through.
-    if (wait or not result.sent) and (lag := lasting_northd_lag(site, 1.0)):
-        _output.note(northd_behind(lag))
-    elif result.unanswered and not status.answers_off:
+    if (wait or not attempt.sent) and (lag := wait_for_northd(site, settings)):
+        causes.append(northd_behind(lag))
+    for cause in causes:
+        _output.note(cause)
+    silent: tuple[str, ...] = ()
+    if wait and not causes:
+        silent = pings.wait_for_answers(attempt, before, settings.answer_time)
+    if silent:
         _output.note(
-            f"no answer from {_output.some_of(result.unanswered)}; "
+            f"no answer from {_output.some_of(silent)}; "
             "an agent counts as down once its heartbeat is old and it has missed two pings, "
-            f"which are at least {ping_interval(settings.down_after):g} s apart"
+            f"which are at least {pings.interval:g} s apart"
         )
-    return result
+    return Outcome(attempt, bool(causes), silent)
 
 
 class Notices:
@@ -74,22 +81,18 @@ class Notices:
         self._site = site
         self._connection = connection
         self._told: set[str] = set()
-        self._northd_kept_up_at = time.monotonic()
 
     def update(self) -> None:
-        status, now = self._site.status(), time.monotonic()
+        status, pings = self._site.status(), parts_of(self._site).pings
         if self._connection:
             lost = f"lost {status.remote}: {status.problem}; serving the last state"
             self._tell(not status.connected, lost, "connected again")
+        if self._connection and pings.northbound is not None:
+            lost = f"lost the Northbound database: {pings.northbound.problem()}; cannot ping"
+            self._tell(not status.nb_connected, lost, "the Northbound database is back")
         self._tell(status.answers_off, ANSWERS_OFF, "answers to pings are on again")
-        if not status.connected or status.northd_behind is None:
-            self._northd_kept_up_at = now
-            return
-        if status.northd_behind <= 0:
-            self._northd_kept_up_at = now
-        lasting = now - self._northd_kept_up_at >= NORTHD_WAIT
-        if lasting or status.northd_behind <= 0:
-            self._tell(lasting, northd_behind(status.northd_behind), "ovn-northd has caught up")
+        if (lag := pings.northd_lag()) or status.northd_behind == 0:
+            self._tell(bool(lag), northd_behind(lag), "ovn-northd has caught up")
 
     def _tell(self, holds: bool, beginning: str, end: str) -> None:
         if holds != (end in self._told):

@@ -1,10 +1,14 @@
 """Reads our settings from Neutron's configuration files, as Neutron itself would."""
 
+import os
 import textwrap
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from oslo_config import cfg
+
+from rwcache.cli._values import ConfigDir, ConfigFile
 
 _TLS_FILES = ("private_key", "certificate", "ca_cert")
 _A_YEAR = 365 * 86400
@@ -22,7 +26,7 @@ class NeutronSettings(NamedTuple):
     agent_down_time: int | None = None
 
 
-def read(paths: Sequence[str]) -> NeutronSettings:
+def read(paths: Sequence[ConfigFile]) -> NeutronSettings:
     """A later file overrides an earlier one. Raise a ValueError that names the file at fault."""
     try:
         return _read(paths)
@@ -30,10 +34,11 @@ def read(paths: Sequence[str]) -> NeutronSettings:
         # Not every error has a file name in it.
         culprit = next(paths[n - 1] for n in range(len(paths), 0, -1) if _can_read(paths[: n - 1]))
         reason = textwrap.shorten(str(error), _LONGEST_COMPLAINT)
-        raise ValueError(f"cannot use the config file {culprit}: {reason}") from error
+        kind = "folder" if isinstance(culprit, ConfigDir) else "file"
+        raise ValueError(f"cannot use the config {kind} {culprit}: {reason}") from error
 
 
-def _can_read(paths: Sequence[str]) -> bool:
+def _can_read(paths: Sequence[ConfigFile]) -> bool:
     try:
         _read(paths)
     except (cfg.Error, OSError, ValueError, RecursionError):
@@ -41,16 +46,24 @@ def _can_read(paths: Sequence[str]) -> bool:
     return True
 
 
-def _read(paths: Sequence[str]) -> NeutronSettings:
+def _read(paths: Sequence[ConfigFile]) -> NeutronSettings:
     conf = cfg.ConfigOpts()
     conf.register_opt(cfg.IntOpt("agent_down_time", min=1, max=_A_YEAR))
     conf.register_opt(cfg.StrOpt("state_path", default="/var/lib/neutron"))  # for $state_path
     for side in ("sb", "nb"):
         for name in ("connection", *_TLS_FILES):
             conf.register_opt(cfg.StrOpt(f"ovn_{side}_{name}"), group="ovn")
-    # Only the files that were named: none from the usual folders, and no OS_* variables.
-    flags = [f"--config-file={path}" for path in paths]
-    conf(flags, prog="rwcache", default_config_files=[], default_config_dirs=[], use_env=False)
+    # Neutron reads neutron.conf unless a file is named, and neutron.conf.d unless a folder is. So
+    # one of them implies the other beside it. The OS_* variables that count are not ours.
+    named = [Path(os.path.expanduser(path)) for path in paths]
+    files = [path.with_suffix("") for path in named if path.name == "neutron.conf.d"]
+    conf(
+        [f"{path.flag}={path}" for path in paths],
+        prog="rwcache",
+        default_config_files=[str(path) for path in files if path.exists()],
+        default_config_dirs=[f"{path}.d" for path in named if path.name == "neutron.conf"],
+        use_env=False,
+    )
 
     def database(side: str) -> Database:
         tls = tuple(conf.ovn[f"ovn_{side}_{name}"] or None for name in _TLS_FILES)

@@ -12,18 +12,22 @@ class Selection(NamedTuple):
     # What matched nothing, in words, or "". One mistyped host among several counts too,
     # or a check would stay green for a host that it never looks at.
     missing: str
+    # For each --host that is not exactly a host's name, what it matched. Neutron is less lenient.
+    loose_matches: list[str]
 
 
 def select(everyone: Collection[Agent], arguments: Namespace) -> Selection:
     hosts: set[str] = set()
     zones: set[str] = set()
-    unknown = []
+    unknown, loose = [], []
     known_hosts = {agent.host for agent in everyone}
     known_zones = {zone for agent in everyone for zone in agent.availability_zones}
     for name in arguments.host or ():
-        hosts |= (found := _hosts_called(name, known_hosts))
+        hosts |= (found := hosts_called(name, known_hosts))
         if not found:
             unknown.append(f"--host {name!r}")
+        elif name not in found:
+            loose.append(f"--host {name!r} matched {' and '.join(sorted(found))}")
     for name in arguments.zone or ():
         zones.add(name.strip())
         if name.strip() not in known_zones:
@@ -37,11 +41,11 @@ def select(everyone: Collection[Agent], arguments: Namespace) -> Selection:
     ]
     agents.sort(key=lambda agent: (agent.host, agent.type, agent.id))
     if unknown:
-        return Selection(agents, f"no agent matches {' or '.join(unknown)}")
-    return Selection(agents, "" if agents else "no agent matches")
+        return Selection(agents, f"no agent matches {' or '.join(unknown)}", loose)
+    return Selection(agents, "" if agents else "no agent matches", loose)
 
 
-def _hosts_called(name: str, hosts: set[str]) -> set[str]:
+def hosts_called(name: str, hosts: set[str]) -> set[str]:
     """An exact match, or else the same name in any letter case, with or without a domain."""
     if name in hosts:
         return {name}

@@ -2,15 +2,20 @@
 
 import dataclasses
 import os
+import time
 from argparse import Namespace
 
 from rwcache import ovn
-from rwcache.cli import _neutron_files, _output
-from rwcache.ovn._commands import ping_interval
+from rwcache._agents.liveness import ANSWER_TIME
+from rwcache.cli import _neutron_files
+from rwcache.ovn._client import remotes, schema
+from rwcache.ovn._client.remotes import TlsFiles
+from rwcache.ovn._pings import ping_interval
 
+TIMEOUT = 30.0
 _RUN_FOLDER = "/var/run/ovn"
 _TLS_FLAGS = ("private_key", "certificate", "ca_cert")
-_ANSWER_TIME = 15.0  # Python agents answer a ping after up to 10 s
+_GLANCE = 3.0  # at a database that we can do without
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -21,9 +26,8 @@ class Settings:
     timeout: float
     answer_time: float  # how long to wait for the answers to a ping
     probe_interval: float
-    private_key: str | None
-    certificate: str | None
-    ca_cert: str | None
+    sb_tls: TlsFiles
+    nb_tls: TlsFiles
 
     def connect(self, *, keep_pinging: bool = False) -> ovn.Site:
         return ovn.connect(
@@ -31,12 +35,26 @@ class Settings:
             self.nb,
             self.down_after,
             self.timeout,
-            private_key=self.private_key,
-            certificate=self.certificate,
-            ca_cert=self.ca_cert,
+            private_key=self.sb_tls.private_key,
+            certificate=self.sb_tls.certificate,
+            ca_cert=self.sb_tls.ca_cert,
+            nb_private_key=self.nb_tls.private_key,
+            nb_certificate=self.nb_tls.certificate,
+            nb_ca_cert=self.nb_tls.ca_cert,
             probe_interval=self.probe_interval,
             ping_every=ping_interval(self.down_after) if keep_pinging else None,
         )
+
+    def without_a_dead_northbound(self) -> tuple["Settings", str]:
+        """Drop `nb` if it does not answer at once. The text then says why."""
+        if self.nb is not None:
+            database, deadline = schema.NORTHBOUND, time.monotonic() + min(self.timeout, _GLANCE)
+            try:
+                schema.fetch(remotes.parse(self.nb, database.port, self.nb_tls), database, deadline)
+            except ovn.UnreachableError as error:
+                problem = f"the Northbound database is down, so pings may have stopped: {error}"
+                return dataclasses.replace(self, nb=None), problem
+        return self, ""
 
 
 def resolve(
@@ -46,7 +64,7 @@ def resolve(
 
     For a command that `waits` for the databases, the local sockets need not exist yet.
     """
-    flags, files = vars(arguments), arguments.config_files
+    flags, files = vars(arguments), arguments.config
     neutron = _neutron_files.read(files)
     sb = flags.get("sb", neutron.sb.remotes or os.environ.get("OVN_SB_DB") or None)
     nb = flags.get("nb", neutron.nb.remotes or os.environ.get("OVN_NB_DB") or None)
@@ -65,22 +83,18 @@ def resolve(
     if not (pings or watches_northd):
         nb = None
 
-    # One set of TLS files serves both connections.
-    offered = [db.tls for db, at in ((neutron.sb, sb), (neutron.nb, nb)) if "ssl:" in (at or "")]
-    offered = [tls for tls in offered if any(tls)] or [neutron.sb.tls]
-    if offered[0] != offered[-1]:
-        _output.note("the ovn_sb_* TLS files are used for the Northbound database too")
-    key, certificate, ca_cert = map(flags.get, _TLS_FLAGS, offered[0])
+    def tls_files(own: _neutron_files.Database, other: _neutron_files.Database) -> TlsFiles:
+        return TlsFiles(*map(flags.get, _TLS_FLAGS, own.tls if any(own.tls) else other.tls))
+
     return Settings(
         sb=sb,
         nb=nb,
         down_after=flags.get("down_after", neutron.agent_down_time or 75.0),
-        timeout=flags.get("timeout", 30.0),
-        answer_time=flags.get("timeout", _ANSWER_TIME),
+        timeout=flags.get("timeout", TIMEOUT),
+        answer_time=flags.get("timeout", ANSWER_TIME),
         probe_interval=flags.get("probe_interval", 10.0),
-        private_key=key,
-        certificate=certificate,
-        ca_cert=ca_cert,
+        sb_tls=tls_files(neutron.sb, neutron.nb),
+        nb_tls=tls_files(neutron.nb, neutron.sb),
     )
 
 

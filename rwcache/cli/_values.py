@@ -24,7 +24,8 @@ _UNITS = {
     for name in names.split()
 }
 _SPAN = re.compile(rf"({_NUMBER})\s*([A-Za-z]+)\s*")
-_THRESHOLD = re.compile(rf"([0-9]{{1,9}})|({_NUMBER}) ?%")
+# A plugin's thresholds may be written as ranges, and a count is never below 0.
+_THRESHOLD = re.compile(rf"(?:[0~]?:)?(?:([0-9]{{1,9}})|({_NUMBER}) ?%)")
 _ADDRESS = re.compile(r"(?:(?:\[([^\]]+)\]|([\w.-]*)):)?([0-9]{1,5})")
 
 
@@ -36,6 +37,16 @@ class Threshold(NamedTuple):
 
     def among(self, total: int) -> int:
         return int(self.amount * total / 100 if self.is_percentage else self.amount)
+
+
+class ConfigFile(str):
+    """The two kinds share one list, because their order decides which overrides which."""
+
+    flag = "--config-file"
+
+
+class ConfigDir(ConfigFile):
+    flag = "--config-dir"
 
 
 def seconds(text: str) -> float:
@@ -76,10 +87,6 @@ def threshold(text: str) -> Threshold:
     if not match or Fraction(match[2] or 0) > 100:
         raise ArgumentTypeError(f"expected a number of agents, or 0% to 100%, not {text!r}")
     return Threshold(Fraction(match[1] or match[2]), is_percentage=not match[1])
-
-
-def is_threshold(text: str) -> bool:
-    return bool(_THRESHOLD.fullmatch(text))
 
 
 def agent_type(text: str) -> AgentType:

@@ -70,14 +70,25 @@ class NorthboundCounter:
 
     def __init__(self, connection: link.Connection) -> None:
         self.nb_cfg: int | None = None
+        self._connection = connection
+        self._in_sync = False
         self._tables = link.tables_of(connection)
         link.listen(connection, self)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._in_sync and bool(self._connection.is_running)
+
+    def problem(self) -> str:
+        """Why it is not connected."""
+        return self._tables.problem() or f"waiting for {self._tables.remote()}"
 
     def note(self, table: str, uuid: UUID) -> None:
         pass  # there is only one row to read
 
     def collect(self, reload: bool) -> None:
-        rows = self._tables.rows("NB_Global").values() if self._tables.in_sync() else ()
+        self._in_sync = self._tables.in_sync()
+        rows = self._tables.rows("NB_Global").values() if self._in_sync else ()
         self.nb_cfg = next((self._tables.read(row, "nb_cfg", 0) for row in rows), None)
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from rwcache._locking.lock import RWLock
@@ -34,11 +34,16 @@ def opening(
     tls: _remotes.TlsFiles,
     deadline: float,
     probe_interval: float,
+    own_tls: Mapping[str, _remotes.TlsFiles] | None = None,
 ) -> Iterator[list[Link]]:
-    """Give links that have not been started. They are closed if the block fails."""
+    """Give links that have not been started. They are closed if the block fails.
+
+    `own_tls` has, by name, the databases whose files differ from `tls`.
+    """
     if probe_interval != 0:
         check_seconds(probe_interval=probe_interval)
-    parsed = [(db, _remotes.parse(remotes, db.port, tls)) for db, remotes in wanted]
+    files = own_tls or {}
+    parsed = [(db, _remotes.parse(at, db.port, files.get(db.name, tls))) for db, at in wanted]
     with contextlib.ExitStack() as on_failure:
         links = []
         for database, remotes in parsed:

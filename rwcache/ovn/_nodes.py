@@ -1,5 +1,7 @@
 """Which agents the chassis rows amount to. Runs on the connection's thread, between updates."""
 
+import math
+import statistics
 import time
 from collections.abc import Collection, Iterable
 from typing import TypeVar
@@ -20,6 +22,7 @@ class Nodes:
 
     def __init__(self) -> None:
         self.nb_cfg: int | None = None
+        self._arrived_at: float | None = None  # when we saw nb_cfg move, by the monotonic clock
         self._nodes: dict[UUID, Node] = {}
         self._claims: dict[str, tuple[Node, ...]] = {}  # several only in a damaged database
         self._links: dict[UUID, tuple[UUID, ...]] = {}  # a Chassis and who refers to it
@@ -28,6 +31,21 @@ class Nodes:
     def claims(self, agent_id: str) -> tuple[Node, ...]:
         """Return the nodes that have this id, the one that is listed first."""
         return self._claims.get(agent_id, ())
+
+    def local(self) -> list[Node]:
+        """For any thread. It may lack the nodes that are being read again at this moment."""
+        return [node for node in self._nodes.copy().values() if not node.remote]
+
+    def ping_age(self) -> float:
+        """Return how long ago the last ping arrived, or infinity if nothing tells.
+
+        If we did not see it arrive, the controllers did: they answer at once.
+        """
+        if self._arrived_at is not None:
+            return time.monotonic() - self._arrived_at
+        controllers = (node.controller for node in self.local())
+        answers = [c.heard_at for c in controllers if c.counter == self.nb_cfg and c.heard_at]
+        return time.time() - statistics.median(answers) if answers else math.inf
 
     def everything(self, tables: Tables) -> Collection[UUID]:
         """In the table's order, in which its strings lie in memory: that makes a scan faster."""
@@ -44,6 +62,7 @@ class Nodes:
         seen = Sighting(nb_cfg, watched=self.nb_cfg is not None)
         if nb_cfg is not None and self.nb_cfg is not None and nb_cfg != self.nb_cfg:
             stale = dict.fromkeys((*stale, *self._affected(self.nb_cfg, nb_cfg)))
+            self._arrived_at = time.monotonic()
             jumped_from = self.nb_cfg if is_jump(self.nb_cfg, nb_cfg) else None
         existed: dict[str, bool] = {}
         before: dict[str, Node] = {}

@@ -5,26 +5,25 @@ import operator
 import threading
 import time
 from collections.abc import Iterable
-from typing import Self
+from typing import NamedTuple, Self
 
 from rwcache._agents.agent import Agent
+from rwcache._agents.liveness import ANSWER_TIME
 from rwcache._agents.registry import AgentRegistry, close_subscriptions, withdraw
 from rwcache._locking import fork
 from rwcache._locking.lock import RWLock
 from rwcache.ovn import _commands
+from rwcache.ovn._census import Roster
 from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client import schema as _schema
-from rwcache.ovn._client.link import Connection, Link, borrow, execute, join
-from rwcache.ovn._client.log import SparseLog
-from rwcache.ovn._feed import ANSWERS_OPTION, Feed, NorthboundCounter
+from rwcache.ovn._client.link import Connection, Link, borrow, join
+from rwcache.ovn._feed import Feed
 from rwcache.ovn._follower import FORKED, Status
 from rwcache.ovn._lifetime import Lifetime, check_seconds, opening, patience
+from rwcache.ovn._pings import ANSWERS_OFF, Pings
 from rwcache.ovn._rows import Changes
-from rwcache.ovn.errors import ForkedError, OperationError, OvnError
-
-_ANSWER_TIME = 15.0  # Python agents answer a ping after up to 10 s
-_NORTHD_TIME = 1.0  # for passing a ping on, before we mention it
-_ANSWERS_OFF = f"controllers answer no pings: SB_Global has options:{ANSWERS_OPTION}=false"
+from rwcache.ovn._southbound import Southbound
+from rwcache.ovn.errors import ForkedError, OperationError
 
 _fields_of = operator.attrgetter(*(field.name for field in dataclasses.fields(Agent)))
 
@@ -56,17 +55,17 @@ class Site:
         down_after: float,
         timeout: float,
         lock: RWLock | None,
+        tls: _remotes.TlsFiles,
     ) -> None:
         self._agents = AgentRegistry(lock=lock)
         self._sb, self._nb = sb, nb
         self._down_after = down_after
-        self._timeout = timeout
         self._closed = False
-        self._stop_pinging = threading.Event()
         self._pinger: threading.Thread | None = None
-        self._nb_cfg: int | None = None  # as the registry shows it
+        self._roster = Roster(down_after)
+        self._southbound = Southbound(sb, tls, timeout)
         self._feed = Feed(sb, self._apply)
-        self._northbound = None if nb is None else NorthboundCounter(nb)
+        self._pings = Pings(self._feed, self._roster, nb, down_after, timeout)
         self._lifetime = Lifetime(self._feed, links, self._agents.lock)
         fork.register(self._after_fork)
 
@@ -75,18 +74,18 @@ class Site:
         return self._agents
 
     def status(self) -> Status:
-        status = self._feed.status()
-        sent = self._northbound.nb_cfg if self._northbound and status.connected else None
-        arrived = self._feed.nodes.nb_cfg
+        status, northbound = self._feed.status(), self._pings.northbound
+        is_open = not (self._closed or self._feed.is_forked)
         return dataclasses.replace(
             status,
-            problem=status.problem or (_ANSWERS_OFF if self._feed.answers_off else ""),
-            nb_cfg=self._nb_cfg,
-            northd_behind=None if sent is None or arrived is None else max(sent - arrived, 0),
+            problem=status.problem or (ANSWERS_OFF if self._feed.answers_off else ""),
+            nb_cfg=self._roster.nb_cfg,
+            northd_behind=self._pings.northd_behind,
             answers_off=self._feed.answers_off,
+            nb_connected=None if northbound is None else is_open and northbound.is_connected,
         )
 
-    def ping(self, *, wait: bool = False, timeout: float = _ANSWER_TIME) -> PingResult:
+    def ping(self, *, wait: bool = False, timeout: float = ANSWER_TIME) -> PingResult:
         """Ask every agent for a sign of life, unless any client did in the last `down_after / 2`.
 
         No ping is sent while the last has not reached the Southbound database, or answers are off.
@@ -94,11 +93,9 @@ class Site:
         """
         self._check_open()
         check_seconds(timeout=timeout)
-        if self._nb is None:
-            raise OperationError("a ping needs the Northbound database: pass nb")
-        ping = _commands.Ping(_commands.ping_interval(self._down_after), self._may_ping_after)
-        execute(self._nb, ping, self._timeout)
-        silent = self._wait_for_answers(ping.nb_cfg, timeout) if wait else ()
+        before = self._roster.census() if wait else None
+        ping = self._pings.send()
+        silent = self._pings.wait_for_answers(ping, before, timeout) if before else ()
         return PingResult(sent=ping.sent, nb_cfg=ping.nb_cfg, unanswered=silent)
 
     def delete_agent(self, agent_id: str) -> bool:
@@ -110,7 +107,7 @@ class Site:
         command = _commands.DeleteAgent(self._feed.nodes, agent_id)
         found = self._change(command)
         # Even with no rows: Neutron lists a vanished agent until it is told otherwise.
-        announce_deletions(self, (agent_id, *command.companions))
+        self._southbound.announce_deletions((agent_id, *command.companions))
         return found
 
     def set_description(self, agent_id: str, text: str) -> None:
@@ -137,9 +134,9 @@ class Site:
     def _apply(self, changes: Changes, nb_cfg: int | None) -> None:
         agents = self._agents
         records: dict[str, Agent | None] = {}
+        # A remote chassis is not ours to judge: ovn-northd does not wait for it either.
+        changes = {key: None if node and node.remote else node for key, node in changes.items()}
         for key, node in changes.items():
-            if node and node.remote:  # not ours to judge: ovn-northd does not wait for it either
-                node = None
             # An answer changes one agent of a node, and making an Agent costs more than this.
             fields = node and node.fields(node.member(key), nb_cfg, self._down_after)
             if fields != ((old := agents.get(key)) and _fields_of(old)):
@@ -150,35 +147,11 @@ class Site:
                     return
                 for key, agent in records.items():
                     txn.put(agent) if agent else txn.discard(key)
-        self._nb_cfg = nb_cfg
-
-    def _may_ping_after(self, nb_cfg: int) -> bool:
-        """Neutron takes a host for dead after two pings that it had no way to answer."""
-        return nb_cfg <= (self._feed.nodes.nb_cfg or 0) and not self._feed.answers_off
-
-    def _wait_for_answers(self, nb_cfg: int, timeout: float) -> tuple[str, ...]:
-        # An agent that is past the ping already has its counter from a rebuilt database.
-        counters = {agent.id: agent.nb_cfg for agent in self._agents if agent.alive}
-        awaited = list(counters)
-
-        def all_answered() -> bool:
-            while awaited and not is_silent(awaited[-1]):
-                awaited.pop()
-            return not awaited
-
-        def is_silent(agent_id: str) -> bool:
-            if (agent := self._agents.get(agent_id)) is None:
-                return False
-            if agent.nb_cfg < nb_cfg or nb_cfg < agent.nb_cfg == counters[agent_id]:
-                return True
-            return any(node.member(agent_id).outdated for node in self._feed.claims(agent_id)[:1])
-
-        self._feed.wait_until(all_answered, timeout)
-        return tuple(sorted(filter(is_silent, awaited)))
+        self._roster.apply(changes, nb_cfg)
 
     def _change(self, command: _commands.AgentCommand) -> bool:
         self._check_open()
-        execute(self._sb, command, self._timeout)
+        self._southbound.execute(command)
         self._feed.wait_for_backlog(patience(self._agents.lock))
         return command.found
 
@@ -193,7 +166,10 @@ class Site:
             self._lifetime.start(deadline)
             if ping_every is not None:
                 pinger = threading.Thread(
-                    target=self._keep_pinging, args=(ping_every,), name="rwcache-ping", daemon=True
+                    target=self._pings.keep_sending,
+                    args=(ping_every,),
+                    name="rwcache-ping",
+                    daemon=True,
                 )
                 pinger.start()
                 self._pinger = pinger
@@ -202,29 +178,8 @@ class Site:
             raise
         return self
 
-    def _keep_pinging(self, interval: float) -> None:
-        log = SparseLog()
-        behind_since: float | None = None
-        while True:
-            try:
-                sent = self.ping()
-            except OvnError as error:
-                if not self._closed:
-                    log.warn("failed", "A periodic ping failed: %s", error)
-            else:
-                status, now = self.status(), time.monotonic()
-                behind_since = (behind_since or now) if status.northd_behind and not sent else None
-                if status.answers_off:
-                    log.warn("off", "Not pinging, since %s", _ANSWERS_OFF)
-                elif behind_since and now - behind_since >= _NORTHD_TIME:
-                    log.warn("behind", "Not pinging, since ovn-northd is behind: is it running?")
-            if self._stop_pinging.wait(interval):
-                return
-
     def _end_the_rest(self, deadline: float) -> None:
-        self._stop_pinging.set()
-        if self._northbound is not None:
-            self._northbound.close()
+        self._pings.close()
         close_subscriptions(self._agents, deadline)
         if self._pinger is not None:
             join(self._pinger, deadline)
@@ -234,12 +189,16 @@ class Site:
             withdraw(self._agents, lambda: ForkedError(FORKED))
 
 
-def announce_deletions(site: Site, agent_ids: Iterable[str]) -> None:
-    """Tell Neutron's workers to forget these agents. No chassis row is touched."""
-    site._check_open()
-    for agent_id in dict.fromkeys(agent_ids):
-        for announcement in (agent_id, None):
-            execute(site._sb, _commands.AnnounceDeletion(announcement), site._timeout)
+class Parts(NamedTuple):
+    """What the rwcache command needs of a site beyond its public members."""
+
+    roster: Roster
+    pings: Pings
+    southbound: Southbound
+
+
+def parts_of(site: Site) -> Parts:
+    return Parts(site._roster, site._pings, site._southbound)
 
 
 def connect(
@@ -251,6 +210,9 @@ def connect(
     private_key: _remotes.Path | None = None,
     certificate: _remotes.Path | None = None,
     ca_cert: _remotes.Path | None = None,
+    nb_private_key: _remotes.Path | None = None,
+    nb_certificate: _remotes.Path | None = None,
+    nb_ca_cert: _remotes.Path | None = None,
     probe_interval: float = 10.0,
     ping_every: float | None = None,
     lock: RWLock | None = None,
@@ -258,15 +220,20 @@ def connect(
     """Connect to a Southbound database, and return once the registry equals it.
 
     `sb` and `nb` are remotes, or comma lists of them. Only pings need `nb`. `timeout` bounds this
-    call and each later operation. All times are in seconds.
+    call and each later operation. All times are in seconds. The TLS files serve both databases,
+    except where an `nb_` one is given.
     """
     _check_settings(nb, down_after, timeout, ping_every)
     deadline = time.monotonic() + timeout
     tls = _remotes.TlsFiles(private_key, certificate, ca_cert)
     wanted = [(_schema.SOUTHBOUND, sb)] + ([] if nb is None else [(_schema.NORTHBOUND, nb)])
-    with opening(wanted, tls, deadline, probe_interval) as links:
+    nb_tls = _remotes.TlsFiles(
+        nb_private_key or private_key, nb_certificate or certificate, nb_ca_cert or ca_cert
+    )
+    own_tls = {_schema.NORTHBOUND.name: nb_tls}
+    with opening(wanted, tls, deadline, probe_interval, own_tls) as links:
         northbound = None if nb is None else links[1].connection
-        site = Site(links[0].connection, northbound, links, down_after, timeout, lock)
+        site = Site(links[0].connection, northbound, links, down_after, timeout, lock, tls)
         return site._start(deadline, ping_every)
 
 
@@ -287,7 +254,7 @@ def attach(
     wanted = {**_schema.AGENT_COLUMNS, "SB_Global": ("nb_cfg", "external_ids")}
     southbound = borrow(sb, wanted)
     northbound = None if nb is None else borrow(nb, _schema.NORTHBOUND.columns)
-    site = Site(southbound, northbound, [], down_after, timeout, lock)
+    site = Site(southbound, northbound, [], down_after, timeout, lock, _remotes.TlsFiles())
     return site._start(time.monotonic() + timeout, ping_every)
 
 

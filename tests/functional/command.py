@@ -51,6 +51,11 @@ def set_northbound_counter(lab, nb_cfg):
     lab.transact(change, database="nb")
 
 
+def set_last_ping(lab, text):
+    row = {"external_ids": ["map", [["neutron:liveness_check_at", text]]]}
+    lab.transact({"op": "update", "table": "NB_Global", "where": [], "row": row}, database="nb")
+
+
 def switch_answers_off(lab):
     options = ["map", [["enable_chassis_nb_cfg_update", "false"]]]
     lab.transact({"op": "update", "table": "SB_Global", "where": [], "row": {"options": options}})

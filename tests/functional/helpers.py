@@ -31,6 +31,16 @@ def delete_row(table, name):
     return {"op": "delete", "table": table, "where": named(name)}
 
 
+def set_option(lab, name, key, value):
+    """In a Chassis's other_config."""
+    mutations = [["other_config", "insert", ["map", [[key, value]]]]]
+    lab.transact({"op": "mutate", "table": "Chassis", "where": named(name), "mutations": mutations})
+
+
+def chassis_uuid(lab, name):
+    return next(row["_uuid"] for row in select(lab, "Chassis") if row["name"] == name)
+
+
 def relink(lab, name, host):
     """Insert a new Chassis, and point the orphaned Chassis_Private at it."""
     with lab.transaction() as changes:
@@ -73,6 +83,20 @@ def side_door(lab):
     listen(lab, f"punix:{lab.directory}/side.sock")
     wait_until(lambda: call(lab.directory / "side.sock", "list_dbs"), "the socket to listen")
     return f"unix:{lab.directory}/side.sock"
+
+
+def read_only_door(lab):
+    """A socket to the Southbound server on which it refuses every change."""
+    path = lab.directory / "read-only.sock"
+    row = {"target": f"punix:{path}", "read_only": True}
+    link = {"connections": ["named-uuid", "door"]}
+    lab.transact(
+        {"op": "insert", "table": "Connection", "row": row, "uuid-name": "door"},
+        {"op": "update", "table": "SB_Global", "where": [], "row": link},
+    )
+    listen(lab, "db:OVN_Southbound,SB_Global,connections")
+    wait_until(lambda: call(path, "list_dbs"), "the socket to listen")
+    return f"unix:{path}"
 
 
 @contextlib.contextmanager

@@ -124,20 +124,16 @@ def test_a_check_of_nothing_is_pointed_out(lab):
 
 def test_ping(lab):
     remotes = {"OVN_SB_DB": lab.sb, "OVN_NB_DB": lab.nb}
-    lab.update_chassis("gw", nb_cfg=0)
     assert rwcache("ping", **remotes).stdout == "pinged: nb_cfg is 1\n"
-    done = rwcache("ping", "--wait", "--timeout", "2", **remotes)
-    assert (done.returncode, done.stdout) == (1, "somebody has just pinged: nb_cfg is 1\n")
-    assert "no answer from gw, meta;" in done.stderr
-    lab.set_nb_cfg(0)
-    assert "is ovn-northd running" in rwcache("ping", "--wait", "--timeout", "2", **remotes).stderr
+    done = rwcache("ping", **remotes)
+    assert (done.returncode, done.stdout) == (0, "somebody has just pinged: nb_cfg is 1\n")
 
 
 def test_commands_that_ping_say_that_northd_is_behind(lab):
     remotes = {"OVN_SB_DB": lab.sb, "OVN_NB_DB": lab.nb}
     set_northbound_counter(lab, 6)
-    done = rwcache("ping", **remotes)
-    assert done.stdout == "not pinged: nb_cfg is 6\n"
+    done = rwcache("ping", "--wait", "--timeout=2", **remotes)
+    assert (done.returncode, done.stdout) == (1, "not pinged: nb_cfg is 6\n")
     assert "ovn-northd is behind by 1 ping" in done.stderr
     assert "ovn-northd is behind" in rwcache("agents", "--ping", "--timeout=2", **remotes).stderr
     with running("watch", "--ping", "--down-after=2", **remotes) as watcher:
@@ -168,6 +164,33 @@ def test_delete(lab):
     done = rwcache("delete", "dead", "nobody", "--sb", lab.sb)
     assert (done.returncode, done.stdout) == (0, "deleted dead\nnobody was not there\n")
     assert [row["name"] for row in select(lab, "Chassis")] == ["gw"]
+
+
+def test_delete_says_what_a_chassis_carries_and_can_rehearse(lab):
+    lab.add_chassis("busy", host="node-1.example.test", metadata_id="busy-m", ports=["vm1", "vm2"])
+    before = (lab.directory / "sb.db").read_bytes()
+    done = rwcache("delete", "busy", "meta", "NODE-1", "--dry-run", "--sb", lab.sb)
+    assert done.stdout == "would delete busy\nwould delete meta\nNODE-1 is not there\n"
+    assert done.stderr.splitlines() == [
+        "rwcache: busy carries 2 bound ports (vm1, vm2)",
+        "rwcache: node-1.example.test is a host, and delete takes ids: "
+        "busy (controller, alive), busy-m (metadata, alive)",
+    ]
+    assert (lab.directory / "sb.db").read_bytes() == before
+    done = rwcache("delete", "h2", "busy", "--sb", lab.sb)
+    assert (done.returncode, done.stdout) == (0, "h2 was not there\ndeleted busy\n")
+    assert "ids: dead (controller, down)" in done.stderr
+    assert "busy carried 2 bound ports" in done.stderr
+
+
+def test_vpn_agents_are_listed_and_go_with_their_chassis(lab):
+    lab.update_chassis("gw", vpn_id="tunnel")
+    done = rwcache("agents", "--type", "vpn", "--format", "json", "--sb", lab.sb)
+    (agent,) = json.loads(done.stdout)
+    assert (agent["id"], agent["agent_type"], agent["alive"]) == ("tunnel", "VPN Agent", True)
+    assert agent["binary"] == "neutron-ovn-vpn-agent"
+    rwcache("delete", "gw", "--sb", lab.sb)
+    assert sorted(announced(lab)) == ["gw", "meta", "tunnel"]
 
 
 def test_watch(lab):
@@ -212,6 +235,7 @@ def test_tls_flags(lab, tmp_path):
         ("agents --sb nonsense", "malformed remote"),
         ("agents --sb {sb} --timeout nan", "expected seconds"),
         ("agents --sb {sb} --type router", "choose from controller"),
+        ("show nobody --sb {sb}", "no host, chassis or agent is called 'nobody'"),
         ("prune --sb {sb}", "--down-for"),
         ("prune --sb {sb} --down-for 7", "with a unit"),
         ("exporter --sb {sb} --listen localhost", "HOST:PORT"),

@@ -1,11 +1,13 @@
 """`rwcache check`, as a monitoring system sees it."""
 
+import os
 import re
 import shlex
 import time
 
 import pytest
 
+from rwcache import __version__
 from tests.functional.command import (
     INERT,
     NASTY,
@@ -13,8 +15,8 @@ from tests.functional.command import (
     set_northbound_counter,
     switch_answers_off,
 )
-from tests.functional.helpers import delete_row, select
-from tests.support import until
+from tests.functional.helpers import delete_row, named, select, set_option
+from tests.support import PATIENCE, until
 
 STATES = ("OK", "WARNING", "CRITICAL", "UNKNOWN")
 LINE = re.compile(r"OVN AGENTS (\w+) - [^|\n]+(\|( \w+=\d+(;[\d:]*){0,4})+)?\n")
@@ -63,7 +65,10 @@ def test_the_line(lab):
         ("--critical 24.9%", "CRITICAL", "down=1;0;0;"),
         ("--warning 2 --critical 1", "UNKNOWN", "above --critical"),
         ("--critical many", "UNKNOWN", "a number of agents"),
-        ("-c 5", "UNKNOWN", "use --critical 5"),
+        ("-w 1 -c 50% -t 20", "OK", "down=1;1;2;"),
+        ("-H h2 -w 0:1 -c ~:3", "OK", "down=0;1;3;"),
+        ("-c 5:", "UNKNOWN", "a number of agents"),
+        ("--host H2", "OK", "0 of 1 agent down; --host 'H2' matched h2 |"),
         ("--nonsense", "UNKNOWN", "unrecognized"),
         ("--sb nonsense", "UNKNOWN", "malformed remote"),
     ],
@@ -104,7 +109,7 @@ def test_a_northd_that_catches_up_is_fine(lab, threads):
 
 
 def test_losing_the_northbound_database_does_not_clear_northd(lab, threads):
-    verdict = threads.start(check, lab, "--host h1 --ping --northd-wait 30 --timeout 3")
+    verdict = threads.start(check, lab, "--host h1 --ping --northd-wait 30 --timeout 8")
     until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 6, "the ping")
     lab.daemons["nb"].kill()
     assert verdict.result()[0] == "UNKNOWN"
@@ -121,3 +126,53 @@ def test_switched_off_answers_are_a_warning_and_blame_no_agent(lab):
 def test_a_host_name_cannot_forge_a_line_or_performance_data(lab):
     lab.update_chassis("dead", host=f"{NASTY}|down=0")
     assert rf"{INERT}\x7cdown=0" in check(lab)[1]
+
+
+def test_the_version_and_the_reasons(lab):
+    assert rwcache("check", "-V").stdout == f"rwcache {__version__}\n"
+    _, detail = rwcache("check", "-v", "--sb", lab.sb).stdout.splitlines()
+    assert detail.startswith("dead (controller on node-1.example.test): it has missed 5 pings; ")
+
+
+def test_a_frozen_database_gets_a_verdict(lab, threads):
+    verdict = threads.start(check, lab, "--ping --northd-wait 1000 -t 6")
+    until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 6, "the ping")
+    lab.daemons["sb"].pause()
+    assert verdict.result(PATIENCE)[0] == "CRITICAL"  # northd is behind, as far as it can see
+    state, line = check(lab, "-t 4")
+    assert (state, lab.sb in line) == ("UNKNOWN", True)
+
+
+def test_a_step_that_overruns_the_time_limit_ends_the_check(lab, tmp_path):
+    os.mkfifo(tmp_path / "stuck.ini")  # as a file on a dead NFS server
+    state, line = check(lab, f"-t 1 --config-file {tmp_path}/stuck.ini")
+    assert (state, "no verdict within 1 s" in line) == ("UNKNOWN", True)
+
+
+def test_a_remote_chassis_is_not_judged(lab):
+    set_option(lab, "dead", "is-remote", "true")
+    assert "OK - 0 of 3 agents down |" in check(lab)[1]
+
+
+def test_leftover_rows_and_shared_host_names_are_a_warning(lab):
+    lab.remove_chassis("dead")
+    for name in ("old", "far", "switch", "marked-switch"):
+        lab.add_chassis(name, host="h3" if name == "old" else "h1")
+        lab.transact(delete_row("Chassis_Private", name))
+    set_option(lab, "far", "is-remote", "true")
+    set_option(lab, "marked-switch", "is-vtep", "true")
+    row = {"vtep_logical_switches": "ls0"}
+    lab.transact({"op": "update", "table": "Chassis", "where": named("switch"), "row": row})
+    lab.add_chassis("twin", host="h2")
+    state, line = check(lab)
+    assert (state, line.partition(" - ")[2].partition(" | ")[0].split("; ")) == (
+        "WARNING",
+        [
+            "the chassis old on h3 has no private row, "
+            "and keeps any other from registering with 127.1.0.4",
+            "2 chassis have the host name h2: hv, twin",
+            "0 of 4 agents down",
+        ],
+    )
+    assert check(lab, "--host h1")[0] == "OK"
+    assert "the chassis old on h3" in check(lab, "--host h3")[1]

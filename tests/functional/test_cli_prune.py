@@ -2,24 +2,39 @@
 
 import argparse
 import contextlib
+import datetime
 import signal
 import sys
 import time
 
 import pytest
 
+from rwcache import ovn
 from rwcache.cli import _values
+from rwcache.ovn._commands import OutdatedError
+from rwcache.ovn._pruning import Pruner
+from rwcache.ovn._site import parts_of
 from rwcache.ovn.sandbox import Sandbox
 from tests.functional.command import (
     announced,
     read_until,
     rwcache,
+    set_last_ping,
     set_northbound_counter,
     started,
     switch_answers_off,
 )
-from tests.functional.helpers import METADATA_COUNTER, delete_row, named, select, tls_server
-from tests.support import PATIENCE
+from tests.functional.helpers import (
+    METADATA_COUNTER,
+    chassis_uuid,
+    delete_row,
+    named,
+    read_only_door,
+    select,
+    set_option,
+    tls_server,
+)
+from tests.support import PATIENCE, until
 
 DAY = 86400
 OLD = {"nb_cfg": 10, "heartbeat": time.time() - 8 * DAY}
@@ -45,6 +60,16 @@ def prune(lab, *flags):
 
 def names(lab, table="Chassis_Private"):
     return {row["name"] for row in select(lab, table)}
+
+
+def listed(done):
+    return [line.split()[0] for line in done.stdout.splitlines()[1:]]
+
+
+def bind(lab, name, column="chassis"):
+    """Move every port to this chassis."""
+    row = {column: chassis_uuid(lab, name)}
+    lab.transact({"op": "update", "table": "Port_Binding", "where": [], "row": row})
 
 
 @contextlib.contextmanager
@@ -96,7 +121,11 @@ def test_it_takes_only_what_has_surely_been_down_that_long(lab):
     lab.add_chassis("id-moved-to", metadata_id="moved")
     add("lends-its-chassis")
     lab.add_chassis("borrower")
-    (lent,) = (row["_uuid"] for row in select(lab, "Chassis") if row["name"] == "lends-its-chassis")
+    lent = chassis_uuid(lab, "lends-its-chassis")
+    add("remote")
+    set_option(lab, "remote", "is-remote", "true")
+    add("fast-clock", heartbeat=time.time() + DAY)
+    add("vpn-answers", vpn_id="tunnel", external_ids={"neutron:ovn-vpnagent-sb-cfg": "50"})
     lab.transact(
         {
             "op": "update",
@@ -116,7 +145,13 @@ def test_it_takes_only_what_has_surely_been_down_that_long(lab):
     assert (names(lab), names(lab, "Chassis")) == (privates - gone, chassis - gone)
     assert set(announced(lab)) == gone | {"old-meta", "before-a-rebuild-meta"}
     assert set(done.stdout.splitlines()[-len(gone) :]) == {f"removed {name}" for name in gone}
-    for name in ("never-answered", "agent-answers", "only-agent-down-meta", "id-moved-from"):
+    for name in (
+        "never-answered",
+        "fast-clock",
+        "agent-answers",
+        "only-agent-down-meta",
+        "id-moved-from",
+    ):
         assert f"keeping {name} " in done.stderr
 
 
@@ -145,7 +180,7 @@ def test_it_stops_if_a_doubt_arises_after_the_listing(lab, cause):
 
 
 def test_whatever_comes_back_after_the_listing_stays(lab):
-    for name in ("answers", "agent-answers", "registers-anew", "gets-a-chassis"):
+    for name in ("answers", "agent-answers", "registers-anew", "gets-a-chassis", "gets-a-port"):
         lab.add_chassis(name, metadata_id=f"{name}-meta", **OLD)
     lab.transact(delete_row("Chassis", "gets-a-chassis"))
     with between_listing_and_removal(lab) as outcome:
@@ -157,10 +192,117 @@ def test_whatever_comes_back_after_the_listing_stays(lab):
         with lab.transaction() as changes:
             changes.add_chassis("gets-a-chassis")
             changes.operations.pop()  # its Chassis_Private is there already
-    kept = {"live", "answers", "agent-answers", "registers-anew", "gets-a-chassis"}
-    assert (outcome[0], outcome[1].count("has changed")) == (0, 4), outcome
+        lab.add_chassis("neighbour", ports=["vm"])
+        bind(lab, "gets-a-port")
+    kept = {"live", "answers", "agent-answers", "registers-anew", "gets-a-chassis", "gets-a-port"}
+    kept.add("neighbour")
+    assert (outcome[0], outcome[1].count("has changed")) == (0, 5), outcome
     assert names(lab) == names(lab, "Chassis") == kept
     assert announced(lab) == ["old", "old-meta"]
+
+
+def test_the_time_counts_from_when_the_chassis_went_down(lab):
+    lab.update_chassis("old", heartbeat=time.time() - 3 * 3600)
+    assert listed(prune(lab, "--down-after=7200", "--down-for=2h")) == []
+    assert listed(prune(lab, "--down-after=7200", "--down-for=50m")) == ["old"]
+
+
+@pytest.mark.parametrize("column", ["chassis", "additional_chassis"])
+def test_the_server_refuses_a_removal_if_a_port_has_come_after_our_last_look(lab, column):
+    lab.add_chassis("neighbour", ports=["vm"])
+    with ovn.connect(lab.sb) as site:
+        roster, _, southbound = parts_of(site)
+        pruner = Pruner(roster, southbound, DAY, force=False)
+        (candidate,), _ = pruner.choose(roster.census(), after_next_ping=False)
+        removal = pruner.removal(candidate)
+        bind(lab, "old", column)
+        with pytest.raises(OutdatedError):
+            southbound.execute(removal)
+    assert "old" in names(lab, "Chassis")
+
+
+def test_a_controller_that_has_only_lost_the_database_keeps_its_port_and_router():
+    def bound():
+        return [row for row in select(lab, "Port_Binding") if row["chassis"][0] == "uuid"]
+
+    with Sandbox(northd=True) as lab:
+        controller = lab.start_controller("hv", gateway=True)
+        lab.add_port("vm", "hv")
+        lab.add_router("r", ["hv"])
+        lab.update_controller("hv", {"ovn-remote": f"unix:{lab.directory}/nowhere"})
+        until(lambda: controller.control("connection-status").startswith("not connected"))
+        fill(lab)
+        lab.update_chassis("hv", **OLD)
+        done = prune(lab, "--yes")
+        assert (done.returncode, names(lab), len(bound())) == (0, {"live", "hv"}, 2), done.stderr
+        assert "carries 1 bound port (vm) and the last gateway of 1 router (r)" in done.stderr
+        done = prune(lab, "--yes", "--force")
+        assert (done.returncode, names(lab), bound()) == (0, {"live"}, []), done.stderr
+        assert "hv carries 1 bound port" in done.stderr
+
+
+def test_a_standby_gateway_goes_only_if_a_live_one_remains():
+    with Sandbox(northd=True) as lab:
+        fill(lab)
+        for name in ("spare", "first", "second", "active"):
+            lab.add_chassis(name, gateway=True, **OLD)
+        lab.add_router("safe", ["live", "spare"])
+        lab.add_router("lost", ["first", "second"])
+        lab.add_router("undecided", ["active", "live"])
+        done = prune(lab)
+    assert listed(done) == ["old", "spare"]
+    assert "second): it carries the last gateway of 1 router (lost)" in done.stderr
+    assert "active): it carries the active gateway of 1 router (undecided)" in done.stderr
+
+
+def test_a_host_that_reboots_after_a_week_without_pings_needs_force():
+    def run(*flags):
+        set_last_ping(lab, "")
+        lab.update_chassis("live", heartbeat=OLD["heartbeat"])
+        return prune(lab, *flags)
+
+    with Sandbox(northd=True) as lab:
+        lab.add_chassis("rebooting", heartbeat=OLD["heartbeat"])
+        lab.start_controller("live")
+        done = run("--ping")
+        assert (listed(done), "keeping rebooting" in done.stderr) == ([], True), done.stderr
+        assert "--force" in done.stderr
+        done = run("--ping", "--yes")
+        assert "only the last 2 pings" in done.stderr
+        assert names(lab) == {"live", "rebooting"}
+        assert prune(lab, "--yes", "--force").stdout.endswith("removed rebooting\n")
+
+
+def test_a_dry_run_lists_what_one_more_ping_would_let_go(lab):
+    lab.update_chassis("old", nb_cfg=49, metadata_id="old-meta")
+    lab.add_chassis("older", **OLD | {"nb_cfg": 48})
+    set_last_ping(lab, str(datetime.datetime.now(datetime.UTC)))  # so that ours are not sent
+    assert listed(prune(lab)) == []
+    assert listed(prune(lab, "--ping")) == ["older"]
+    assert listed(prune(lab, "--ping", "--force")) == ["old", "older"]
+
+
+def test_chassis_that_share_a_multicast_group_all_go_with_their_groups(lab):
+    dead = [f"dead{number}" for number in range(5)]
+    lab.add_chassis("busy", ports=[f"vm{number}" for number in range(1000)])
+    datapath = select(lab, "Datapath_Binding")[0]["_uuid"]
+    for name in dead:
+        lab.add_chassis(name, **OLD | ({"heartbeat": time.time()} if name < "dead2" else {}))
+    for name in (*dead, "live"):
+        row = {"address": "239.0.0.1", "datapath": datapath, "chassis": chassis_uuid(lab, name)}
+        lab.transact({"op": "insert", "table": "IGMP_Group", "row": row})
+    for done in (prune(lab, "--yes"), rwcache("delete", *dead[:2], "--sb", lab.sb)):
+        assert done.returncode == 0, done.stderr
+    assert names(lab) == {"live", "busy"}
+    assert [row["chassis"] for row in select(lab, "IGMP_Group")] == [chassis_uuid(lab, "live")]
+
+
+def test_a_refusal_is_told_as_one(lab):
+    done = prune(lab, "--yes", "--sb", read_only_door(lab))
+    assert (done.returncode, names(lab)) == (2, {"live", "old"})
+    assert "old was not removed: " in done.stderr
+    assert "since this connection is read-only" in done.stderr
+    assert "gone" not in done.stderr
 
 
 def test_through_a_cluster_follower():

@@ -3,9 +3,10 @@
 import time
 
 import pytest
+import trustme
 
 from tests.functional.command import rwcache
-from tests.functional.helpers import listen, select, tls_server
+from tests.functional.helpers import issue, listen, select, serve_tls, tls_server
 from tests.support import until
 
 
@@ -74,6 +75,42 @@ def test_the_northbound_tls_files_serve_if_only_that_side_has_tls(lab, config, t
     done = rwcache("ping", config("ml2_conf.ini", f"[ovn]\n{remotes}{lines}"))
     # That server has the Southbound database, which the command can learn only through TLS.
     assert "not OVN_Northbound" in done.stderr
+
+
+def test_each_database_uses_its_own_tls_files(lab, config, tmp_path):
+    lines = ["[ovn]"]
+    for side in ("sb", "nb"):
+        authority = trustme.CA()
+        remote = serve_tls(lab, issue(authority, tmp_path, f"{side}-server"), side)
+        lines.append(f"ovn_{side}_connection = {remote}")
+        files = issue(authority, tmp_path, f"{side}-client")
+        lines += [f"ovn_{side}_{name} = {path}" for name, path in files.items()]
+    flag = config("ml2_conf.ini", "\n".join(lines))
+    done = rwcache("check", "--down-after=1000", flag)
+    assert (done.returncode, done.stderr) == (0, ""), done.stdout
+    assert "northd_behind=0" in done.stdout
+
+
+def test_folders_are_read_as_neutron_reads_them(lab, config, tmp_path):
+    def is_alive(*flags):
+        done = rwcache("agents", "--check", *flags)
+        assert done.returncode in (0, 1), done.stderr
+        return done.returncode == 0
+
+    for folder in ("neutron.conf.d", "other"):
+        (tmp_path / folder).mkdir()
+    main = config("neutron.conf", f"[ovn]\novn_sb_connection = {lab.sb}\n")
+    config("neutron.conf.d/10-short.conf", "[DEFAULT]\nagent_down_time = 10\n")
+    config("neutron.conf.d/20-long.conf", "[DEFAULT]\nagent_down_time = 1000\n")
+    config("neutron.conf.d/30-short.conf.bak", "[DEFAULT]\nagent_down_time = 10\n")
+    short = config("other/short.conf", "[DEFAULT]\nagent_down_time = 10\n")
+    beside = f"--config-dir={tmp_path}/neutron.conf.d/"
+    assert is_alive(main)
+    assert is_alive(beside)
+    assert not is_alive(main, f"--config-dir={tmp_path}/other")
+    assert (is_alive(main, short, beside), is_alive(main, beside, short)) == (True, False)
+    done = rwcache("agents", main, f"--config-dir={tmp_path}/gone")
+    assert (done.returncode, f"config folder {tmp_path}/gone:" in done.stderr) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -12,12 +12,14 @@ from ovsdbapp.backend.ovs_idl import connection
 from rwcache import ovn
 from rwcache.ovn._commands import LAST_PING
 from rwcache.ovn.sandbox import Sandbox
+from tests.functional.command import set_last_ping, set_northbound_counter
 from tests.functional.helpers import (
     application,
     delete_row,
     external_ids,
     named,
     outage,
+    read_only_door,
     select,
     settle,
     side_door,
@@ -27,11 +29,6 @@ from tests.support import PATIENCE, until
 
 def nb_cfg(lab):
     return select(lab, "NB_Global", "nb")[0]["nb_cfg"]
-
-
-def set_last_ping(lab, text):
-    row = {"external_ids": ["map", [[LAST_PING, text]]]}
-    lab.transact({"op": "update", "table": "NB_Global", "where": [], "row": row}, database="nb")
 
 
 def forget_last_ping(lab, *sites):
@@ -96,7 +93,39 @@ def test_no_ping_follows_one_that_northd_has_not_passed_on():
         until(lambda: len(site.agents.find(alive=True)) == 2)
         lab.daemons["northd"].resume()
         until(lambda: site.status().northd_behind == 0)
+        # The agents have only now been asked. A second ping would leave them two behind.
+        assert site.ping() == ovn.PingResult(sent=False, nb_cfg=1)
+        with ovn.connect(lab.sb, lab.nb) as newcomer:
+            lab.update_chassis("c", nb_cfg=1, heartbeat=time.time())
+            settle(lab, newcomer.agents)
+            assert not newcomer.ping()
+        lab.ack("c")
+        settle(lab, site.agents)
         assert site.ping() == ovn.PingResult(sent=True, nb_cfg=2)
+
+
+def test_after_the_highest_number_comes_zero():
+    highest = 2**63 - 1
+    with Sandbox(northd=True) as lab:
+        set_northbound_counter(lab, highest)
+        until(lambda: select(lab, "SB_Global")[0]["nb_cfg"] == highest)
+        lab.add_chassis("silent", heartbeat=1)
+        lab.start_controller("real")
+        with ovn.connect(lab.sb, lab.nb) as site:
+            until(lambda: site.agents["real"].nb_cfg == highest)
+            assert site.ping() == ovn.PingResult(sent=True, nb_cfg=0)
+            until(lambda: site.status().nb_cfg == 0)
+            assert site.status().northd_behind == 0
+        with ovn.connect(lab.sb, lab.nb, down_after=1, ping_every=0.2) as site:
+            until(lambda: 1 <= site.agents["real"].nb_cfg < highest)
+            until(lambda: not site.agents["silent"].alive)
+
+
+def test_a_refusal_is_told_in_plain_words(lab):
+    lab.add_chassis("c")
+    with ovn.connect(read_only_door(lab)) as site:
+        with pytest.raises(ovn.OperationError, match=r"refused the change, since .* read-only"):
+            site.delete_agent("c")
 
 
 def test_a_ping_needs_the_northbound_database(lab):
@@ -216,9 +245,13 @@ def test_an_operation_does_not_answer_from_stale_rows(lab, threads):
 def test_northd_behind_is_unknown_without_the_northbound_database(lab, site):
     with ovn.connect(lab.sb) as alone:
         assert (alone.status().northd_behind, site.status().northd_behind) == (None, 0)
+        assert (alone.status().nb_connected, site.status().nb_connected) == (None, True)
     lab.daemons["nb"].kill()
     until(lambda: site.status().northd_behind is None)
-    assert site.status().connected
+    assert (site.status().connected, site.status().nb_connected) == (True, False)
+    lab.daemons["nb"].start()
+    lab.daemons["sb"].kill()
+    until(lambda: site.status().nb_connected and not site.status().connected)
 
 
 def test_periodic_pings_stop_at_one_without_northd_and_say_so(lab, caplog):

@@ -11,6 +11,7 @@ from tests.functional.helpers import (
     named,
     outage,
     relink,
+    set_option,
     settle,
     side_door,
 )
@@ -187,6 +188,62 @@ def test_an_impossible_timestamp_is_no_heartbeat(lab, site, milliseconds):
     lab.transact({"op": "update", "table": "Chassis_Private", "where": named("c"), "row": row})
     settle(lab, site.agents)
     assert site.agents["c"].heartbeat_at is None
+
+
+def test_a_vpn_agent_lives_beside_the_metadata_agent(lab, site):
+    lab.add_chassis("c", metadata_id="m", vpn_id="v", heartbeat=LONG_AGO)
+    settle(lab, site.agents)
+    site.set_description("v", "tunnels")
+    assert (site.agents["v"].type, site.agents["v"].description) == (AgentType.VPN, "tunnels")
+    for nb_cfg in (1, 2):
+        with lab.transaction() as changes:
+            changes.set_nb_cfg(nb_cfg)
+            changes.update_chassis("c", nb_cfg=nb_cfg, metadata_id="m")
+        settle(lab, site.agents)
+    assert alive(site) == {"c": True, "m": True, "v": False}
+    assert site.delete_agent("v")
+    assert alive(site) == {"c": True, "m": True}
+
+
+def test_a_remote_chassis_is_no_agent(lab, site):
+    lab.add_chassis("far", metadata_id="m")
+    until(lambda: "far" in site.agents)
+    set_option(lab, "far", "is-remote", "True")
+    settle(lab, site.agents)
+    assert alive(site) == {}
+    assert site.delete_agent("far")
+
+
+def test_a_heartbeat_from_the_future_proves_nothing(lab):
+    ahead = time.time() + 8 * 3600
+    lab.set_nb_cfg(303)
+    lab.add_chassis("dead", metadata_id="m", nb_cfg=0, heartbeat=ahead)
+    with ovn.connect(lab.sb, down_after=1000) as site:
+        assert alive(site) == {"dead": False, "m": False}
+        assert site.agents["dead"].heartbeat_at.timestamp() == pytest.approx(ahead, abs=0.01)
+        # An answer that we see arrive counts from that moment.
+        lab.update_chassis("dead", nb_cfg=300, heartbeat=ahead + 1, metadata_id="m")
+        settle(lab, site.agents)
+        for agent in site.agents:
+            assert time.time() < agent.expires_at <= time.time() + 1000
+
+
+def test_an_agent_that_has_just_registered_gets_time_to_answer(lab, site):
+    lab.set_nb_cfg(50)
+    lab.add_chassis("c", metadata_id="m", vpn_id="v")
+    settle(lab, site.agents)
+    start = time.time()
+    lab.restart_chassis("c")
+    lab.update_chassis("c", external_ids={"neutron:ovn-vpnagent-sb-cfg": "0"})
+    settle(lab, site.agents)
+    deadlines = {agent.id: agent.expires_at for agent in site.agents}
+    assert all(start + 75 <= deadlines[key] <= time.time() + 75 for key in "cmv")
+    # The controller's later answers do not keep a Python agent alive that never answers.
+    for nb_cfg in (50, 51):
+        lab.set_nb_cfg(nb_cfg)
+        lab.update_chassis("c", nb_cfg=nb_cfg, heartbeat=start + (nb_cfg - 50) * 4)
+        settle(lab, site.agents)
+    assert site.agents["m"].expires_at == pytest.approx(deadlines["m"], abs=1, rel=0)
 
 
 def test_an_id_that_two_rows_claim_harms_neither(lab, site):

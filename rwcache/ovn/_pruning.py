@@ -1,0 +1,161 @@
+"""Which chassis have surely been down for long, and removing one only while that still holds."""
+
+import collections
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from rwcache._agents.liveness import behind, following, keeps_up
+from rwcache.ovn import _cargo, _inventory
+from rwcache.ovn._cargo import Cargo
+from rwcache.ovn._census import FEW_PINGS, Census, Roster
+from rwcache.ovn._client.tables import SourceRow
+from rwcache.ovn._commands import RemoveChassis
+from rwcache.ovn._members import parse_counter
+from rwcache.ovn._rows import PYTHON_AGENTS, Node
+from rwcache.ovn._southbound import Southbound
+
+
+class Kept(NamedTuple):
+    """An agent that is silent or down, and why it stays. The reason may be what it carries."""
+
+    agent_id: str
+    reason: str | Cargo
+    forcible: bool = False
+
+
+class Candidate(NamedTuple):
+    node: Node
+    cargo: Cargo
+
+    @property
+    def ids(self) -> list[str]:
+        """Of the controller and its agents."""
+        return list(dict.fromkeys([self.node.controller.id, *_counters(self.node.private_row)]))
+
+
+class Pruner:
+    """With `force`, a chassis may be in use, and may have missed only the last two pings."""
+
+    def __init__(
+        self, roster: Roster, southbound: Southbound, down_for: float, *, force: bool
+    ) -> None:
+        self._roster = roster
+        self._southbound = southbound
+        self._down_for = down_for
+        self._force = force
+        self._options = [row.options for row in southbound.rows("SB_Global")]
+
+    def choose(
+        self, census: Census, *, after_next_ping: bool
+    ) -> tuple[list[Candidate], list[Kept]]:
+        """An agent that is only down for too short a time is in neither list."""
+        nb_cfg = following(census.nb_cfg) if after_next_ping else census.nb_cfg
+        tangled = self._tangled()
+        doomed, kept = [], []
+        for key, node in sorted(census.nodes.items(), key=lambda item: (item[1].host, item[0])):
+            if key != node.controller.id:
+                if not census.is_alive(key) and census.is_alive(node.controller.id):
+                    reason = "it has no heartbeat of its own, and its controller is alive"
+                    kept.append(Kept(key, reason))
+            elif self._is_suspect(node, census):
+                if objection := self._objection(node, census, nb_cfg, key in tangled):
+                    kept.append(objection)
+                else:
+                    doomed.append(node)
+        candidates = []
+        for node, (cargo, _) in zip(doomed, self._survey(doomed, census), strict=True):
+            if cargo.is_in_use and not self._force:
+                kept.append(Kept(node.controller.id, cargo, forcible=True))
+            else:
+                candidates.append(Candidate(node, cargo))
+        return candidates, kept
+
+    def removal(self, candidate: Candidate) -> RemoveChassis | None:
+        """Look at it again, and return the command that removes it, or None if it must stay."""
+        node, census = candidate.node, self._roster.census()
+        # The rows can stay the same and the agent come up, if nb_cfg falls back to its counter.
+        if census.is_alive(node.controller.id):
+            return None
+        if self._force:
+            return RemoveChassis(node, self._options, [])
+        ((cargo, bindings),) = self._survey([node], census)
+        return None if cargo.is_in_use else RemoveChassis(node, self._options, bindings)
+
+    def _is_suspect(self, node: Node, census: Census) -> bool:
+        """Whether it is down or silent, and has been for long enough or for an unknown time."""
+        controller = node.controller
+        is_alive = census.is_alive(controller.id)
+        if controller.heard_at is None:
+            return not is_alive
+        if is_alive and controller.missed(census.nb_cfg) == 0:
+            return False
+        # With no nb_cfg, this is when its heartbeat stopped keeping it alive.
+        return time.time() - controller.expiry(None, census.down_after) >= self._down_for
+
+    def _objection(self, node: Node, census: Census, nb_cfg: int, tangled: bool) -> Kept | None:
+        controller = node.controller
+        name, missed = controller.id, controller.missed(nb_cfg)
+        if controller.heard_at is None:
+            flaw = "it has no heartbeat" if controller.heartbeat is None else "its clock is ahead"
+            return Kept(name, f"{flaw}, so its age is unknown")
+        if tangled:
+            return Kept(name, "its rows are mixed up with another chassis's, or are not linked")
+        if controller.keeps_up(nb_cfg):
+            return Kept(name, "it has not missed two pings, but another ping may change that")
+        if reason := next(_signs_of_life(node, nb_cfg), ""):
+            return Kept(name, reason)
+        if missed is not None and missed <= FEW_PINGS and not self._force:
+            # If nobody had pinged for long, its heartbeat is old even if it has only just stopped.
+            silent = controller.missed(census.nb_cfg)
+            pings = "ping" if silent == 1 else f"{silent} pings"
+            reason = f"it has missed only the last {pings}, so it may just be rebooting"
+            return Kept(name, reason, forcible=True)
+        return None
+
+    def _tangled(self) -> set[str]:
+        """The names whose two rows are not simply linked, or that share an id with another."""
+        privates = self._southbound.rows("Chassis_Private")
+        uuids = {row.name: row.uuid for row in self._southbound.rows("Chassis")}
+        keys = {row.name: {row.name, row.chassis, *_counters(row)} - {None} for row in privates}
+        uses = collections.Counter(key for each in keys.values() for key in each)
+        return {
+            row.name
+            for row in privates
+            if row.chassis != uuids.get(row.name) or any(uses[key] > 1 for key in keys[row.name])
+        }
+
+    def _survey(self, nodes: list[Node], census: Census) -> list[tuple[Cargo, list[object]]]:
+        """Return what each carries, and the conditions that find its ports."""
+        if not nodes:
+            return []
+        with self._southbound.reader() as reader:
+            everyone = _inventory.read_chassis(reader)
+            survey = _cargo.Survey(reader, everyone, census.is_alive)
+            by_name = {chassis.name: chassis for chassis in everyone}
+            return [
+                (survey.cargo(chassis), _cargo.bindings(reader, chassis))
+                if (chassis := by_name.get(node.controller.id))
+                else (Cargo([], []), [])
+                for node in nodes
+            ]
+
+
+def _signs_of_life(node: Node, nb_cfg: int) -> Iterator[str]:
+    """A Python agent counts as down along with its controller, even while its host is running."""
+    stopped_at = node.controller.counter or 0
+    for agent_id, counter in _counters(node.private_row).items():
+        if counter is None:
+            yield f"the counter of its agent {agent_id} is unreadable"
+        elif keeps_up(counter, nb_cfg):
+            yield f"its agent {agent_id} still answers pings"
+        # A counter above nb_cfg dates from before the Northbound database was rebuilt.
+        elif behind(stopped_at, counter) > 1 or counter <= nb_cfg < stopped_at:
+            yield f"its agent {agent_id} outlived the controller, and its age is unknown"
+
+
+def _counters(private_row: SourceRow) -> dict[str, int | None]:
+    """Each Python agent's, by its id. A metadata agent that has been replaced is among them."""
+    ids = private_row.external_ids
+    present = (keys for keys in PYTHON_AGENTS.values() if ids.get(keys.id))
+    return {ids[keys.id]: parse_counter(ids.get(keys.counter, "0")) for keys in present}
