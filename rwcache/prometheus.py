@@ -1,5 +1,6 @@
 """Collectors for prometheus-client, which comes with the `prometheus` extra."""
 
+import dataclasses
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -15,11 +16,13 @@ __all__ = ["LockCollector", "SiteCollector"]
 class SiteCollector(Collector):
     """A site's agents and the state of its feed. A scrape holds no lock while it works.
 
-    `site` may be None, and be assigned later: until then, the feed shows as not connected.
+    `site` may be None, and be assigned later: until then, the feed shows as not connected. With
+    `expect_nb`, a site that has no Northbound database shows as having lost it.
     """
 
-    def __init__(self, site: Site | None) -> None:
+    def __init__(self, site: Site | None, *, expect_nb: bool = False) -> None:
         self.site = site
+        self._expect_nb = expect_nb
 
     def describe(self) -> Iterable[Metric]:
         return [*_feed_metrics(None), *_agent_metrics((), None)]
@@ -34,6 +37,8 @@ class SiteCollector(Collector):
             agents = ()
         # The status comes second. Read first, it could be older than an agent's counter.
         status = site.status()
+        if self._expect_nb and status.nb_connected is None:
+            status = dataclasses.replace(status, nb_connected=False)
         return [*_feed_metrics(status), *_agent_metrics(agents, status.nb_cfg)]
 
 
@@ -96,6 +101,11 @@ def _feed_metrics(status: Status | None) -> list[Metric]:
             "rwcache_feed_backlog",
             "Agents whose changes have arrived and are not yet applied.",
             status.backlog if status else None,
+        ),
+        _gauge(
+            "rwcache_northbound_connected",
+            "1 if the Northbound connection is up. Without that database nobody can ping.",
+            status.nb_connected if status else None,
         ),
         _gauge(
             "ovn_nb_cfg",

@@ -1,7 +1,6 @@
 """The exporter, the collectors and the shipped files, with a real Prometheus and promtool."""
 
 import contextlib
-import json
 import os
 import re
 import shlex
@@ -11,14 +10,14 @@ import socket
 import subprocess
 import sys
 import time
-import urllib.request
+import urllib.parse
 
 import pytest
+import trustme
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from rwcache import LockTimeout, RWCache, RWLock
-from rwcache.ovn.sandbox import _programs
 from rwcache.prometheus import LockCollector, SiteCollector
 from tests.functional.command import (
     NASTY,
@@ -29,42 +28,15 @@ from tests.functional.command import (
     started,
     switch_answers_off,
 )
-from tests.functional.helpers import select
-from tests.support import PATIENCE, ROOT, enter, environment, in_child, python, until
+from tests.functional.helpers import issue, select, serve_tls
+from tests.functional.monitoring import PAGE, RULES, fetch, monitoring, program, promtool
+from tests.support import PATIENCE, enter, environment, in_child, python, until
 
 pytestmark = pytest.mark.timeout(300)  # the first test to need Prometheus downloads it
 
 
-@pytest.fixture(scope="module")
-def unpacked():
-    """Debian's Prometheus. From Debian 13 on, promtool is a package of its own."""
-    folder = _programs.root() / "prometheus"
-    _programs.unpack(["prometheus"], folder)
-    programs = {name: folder / "usr/bin" / name for name in ("prometheus", "promtool")}
-    if not programs["promtool"].exists():
-        _programs.unpack(["promtool"], folder / "tool")
-        programs["promtool"] = folder / "tool/usr/bin/promtool"
-    return programs
-
-
-@pytest.fixture
-def promtool(unpacked, tmp_path):
-    def run(*arguments, text=None):
-        command = [unpacked["promtool"], *arguments]
-        done = subprocess.run(command, input=text, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-
-    return run
-
-
 def address_of(exporter):
     return read_until(exporter.stderr, r"serving (http://127\.0\.0\.1:\d+/metrics)")[1]
-
-
-def fetch(url):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    with direct.open(url, timeout=PATIENCE) as response:
-        return response.read().decode()
 
 
 def values(text):
@@ -82,7 +54,7 @@ def scrape_until(url, key, value):
     return until(look, f"{key} to be {value}")
 
 
-def test_the_metrics(lab, promtool):
+def test_the_metrics(lab):
     lab.set_nb_cfg(5)
     set_northbound_counter(lab, 7)
     lab.add_chassis("gw", host="h1", gateway=True, metadata_id="meta", heartbeat=1000.5)
@@ -94,6 +66,7 @@ def test_the_metrics(lab, promtool):
             "rwcache_feed_connected": 1,
             "rwcache_feed_stale_seconds": 0,
             "rwcache_feed_backlog": 0,
+            "rwcache_northbound_connected": 1,
             "ovn_nb_cfg": 5,
             "ovn_northd_pings_behind": 2,
             "ovn_answers_off": 0,
@@ -124,6 +97,67 @@ def test_the_exporter_outlives_outages(lab):
         scrape_until(url, ("ovn_agent_up", "new"), 1)
 
 
+def test_the_exporter_tells_of_the_northbound_database_from_its_start(lab):
+    lab.add_chassis("hv")
+    lab.daemons["nb"].kill()
+    with running("exporter", "--ping", "--listen", "0", "--sb", lab.sb, "--nb", lab.nb) as exporter:
+        url = address_of(exporter)
+        assert scrape_until(url, ("ovn_agent_up", "hv"), 1)["rwcache_northbound_connected"] == 0
+        lab.daemons["nb"].start()
+        scrape_until(url, "rwcache_northbound_connected", 1)
+        until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 1, "a ping")
+        lab.daemons["nb"].kill()
+        assert scrape_until(url, "rwcache_northbound_connected", 0)["rwcache_feed_connected"] == 1
+
+
+@pytest.mark.parametrize("answer", [b"", b"HTTP/1.1 503 No backend\r\n\r\n"])
+def test_the_exporter_waits_for_the_server_behind_a_tls_proxy(lab, tmp_path, answer):
+    authority = trustme.CA()
+    remote = serve_tls(lab, issue(authority, tmp_path, "server"))
+    files = issue(authority, tmp_path, "client")
+    flags = [f"--{key.replace('_', '-')}={path}" for key, path in files.items()]
+    lab.daemons["sb"].stop()
+    proxy = socket.create_server(("127.0.0.1", int(remote.split(":")[-1])))
+    proxy.settimeout(PATIENCE)
+    with proxy, running("exporter", "--listen", "0", "--sb", remote, *flags) as exporter:
+        url = address_of(exporter)
+        with proxy, proxy.accept()[0] as client:
+            client.recv(1 << 16)
+            client.sendall(answer)
+        read_until(exporter.stderr, "TLS.*still trying")
+        lab.daemons["sb"].start()
+        scrape_until(url, "rwcache_feed_connected", 1)
+
+    stranger = issue(trustme.CA(), tmp_path, "stranger")["ca_cert"]
+    done = rwcache("exporter", "--listen", "0", "--sb", remote, *flags, "--ca-cert", stranger)
+    assert (done.returncode, "not trusted" in done.stderr) == (2, True)
+
+
+def test_clients_that_never_finish_a_request_are_dropped(lab):
+    def thread_count():
+        return len(os.listdir(f"/proc/{exporter.pid}/task"))
+
+    def is_dropped():
+        try:
+            dripping.sendall(b"G")
+        except OSError:
+            return True
+        time.sleep(0.2)
+
+    with running("exporter", "--listen", "0", "--sb", lab.sb) as exporter:
+        url = address_of(exporter)
+        scrape_until(url, "rwcache_feed_connected", 1)
+        before, address = thread_count(), ("127.0.0.1", urllib.parse.urlsplit(url).port)
+        with contextlib.ExitStack() as stack:
+            dripping, *silent = (
+                stack.enter_context(socket.create_connection(address, PATIENCE)) for _ in range(100)
+            )
+            assert values(fetch(url))["rwcache_feed_connected"] == 1
+            until(is_dropped)
+            assert [client.recv(1) for client in silent] == [b""] * len(silent)
+            until(lambda: thread_count() <= before)
+
+
 def test_the_exporter_ends_on_what_waiting_cannot_cure(lab):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         done = rwcache("exporter", "--sb", lab.sb, "--listen", taken.getsockname()[1])
@@ -133,8 +167,8 @@ def test_the_exporter_ends_on_what_waiting_cannot_cure(lab):
 
 
 def test_without_the_extra_the_exporter_says_what_to_install(lab):
-    program = "import sys, rwcache.cli; sys.modules['prometheus_client'] = None; rwcache.cli.main()"
-    done = python("-c", program, "exporter", "--sb", lab.sb, "--listen", "0")
+    script = "import sys, rwcache.cli; sys.modules['prometheus_client'] = None; rwcache.cli.main()"
+    done = python("-c", script, "exporter", "--sb", lab.sb, "--listen", "0")
     assert (done.returncode, "rwcache[prometheus]" in done.stderr) == (2, True)
 
 
@@ -171,7 +205,7 @@ def test_a_forked_child_reports_no_feed(lab, site):
     in_child(scrape)
 
 
-def test_lock_statistics(threads, promtool):
+def test_lock_statistics(threads):
     lock, metrics = RWLock(), CollectorRegistry()
     metrics.register(LockCollector({"busy": lock, "idle": RWLock()}))
     threads.hold(lock.write())
@@ -189,51 +223,37 @@ def test_lock_statistics(threads, promtool):
         LockCollector({"cache": RWCache()})
 
 
-HEALTHY = {
-    "up": "1x30",
-    "rwcache_feed_connected": "1x30",
-    "rwcache_feed_stale_seconds": "0x30",
-    "ovn_nb_cfg": "0+1x30",
-    "ovn_northd_pings_behind": "0x30",
-    "ovn_answers_off": "0x30",
-    "ovn_agent_up": "1x30",
-}
-SCENES = [  # a value for each minute, and what fires after twenty
-    ({}, None),
-    ({"ovn_agent_up": "1x10 0x20"}, "OvnAgentDown"),
-    ({"ovn_agent_up": "1x10 stale"}, "OvnAgentGone"),
-    ({"ovn_agent_up": "0x10 stale"}, None),  # pruned
-    ({"ovn_northd_pings_behind": "0x10 1x20"}, "OvnNorthdBehind"),
-    ({"ovn_northd_pings_behind": "0x19 1 0"}, None),
-    ({"ovn_nb_cfg": "7x30"}, "OvnNoRecentPing"),
-    ({"ovn_answers_off": "1x30", "ovn_agent_up": "0x30"}, "OvnAnswersOff"),
-    ({"rwcache_feed_connected": "1x10 0x20", "ovn_agent_up": "1x10 stale"}, "OvnDatabaseLost"),
-    ({"rwcache_feed_stale_seconds": "0+10x30"}, "OvnDatabaseLost"),
-    (dict.fromkeys(HEALTHY, "1x10 stale") | {"up": "1x10 0x20"}, "OvnExporterDown"),
-]
+def test_the_rules_that_it_prints_are_valid(tmp_path):
+    (rules := tmp_path / "rules.yml").write_text(rwcache("exporter", "--print-rules").stdout)
+    assert rules.read_text() == RULES.read_text()
+    promtool("check", "rules", rules)
 
 
-def test_each_rule_fires_for_its_own_fault_alone(promtool, tmp_path):
-    def scene(changes, alert):
-        series = []
-        for name, minutes in (HEALTHY | changes).items():
-            agent = ',id="a",type="gateway",host="h"' if name == "ovn_agent_up" else ""
-            labels = f'job="rwcache",instance="i"{agent}'
-            series.append({"series": f"{name}{{{labels}}}", "values": minutes})
-        question = {
-            "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-            "eval_time": "20m",
-            "exp_samples": [{"labels": f'{{alertname="{alert}"}}', "value": 1}] if alert else [],
-        }
-        return {"interval": "1m", "input_series": series, "promql_expr_test": [question]}
+def test_the_page_leads_from_each_alert_to_the_command_in_its_description():
+    rows = dict(re.findall(r"^\| `(Ovn\w+)` \|.*\| `(rwcache [^`]*)`", PAGE.read_text(), re.M))
+    pattern = r"alert: (\w+).*?run:\s+(rwcache \w+(?: --\w+)?)"
+    described = dict(re.findall(pattern, RULES.read_text(), re.S))
+    assert {alert: command.removesuffix(" HOST") for alert, command in rows.items()} == described
 
-    rules = rwcache("exporter", "--print-rules").stdout
-    assert set(re.findall(r"alert: (\w+)", rules)) == {alert for _, alert in SCENES if alert}
-    (tmp_path / "rules.yml").write_text(rules)
-    tests = {"rule_files": ["rules.yml"], "tests": [scene(*each) for each in SCENES]}
-    (tmp_path / "tests.yml").write_text(json.dumps(tests))
-    promtool("check", "rules", "rules.yml")
-    promtool("test", "rules", "tests.yml")
+
+def test_a_rack_that_dies_is_one_notification_and_the_northbound_database_another(lab):
+    def told(number):
+        until(lambda: len(watch.notifications) > number, "a notification")
+        labels = (alert["labels"] for alert in watch.notifications[number][1])
+        return sorted((each["alertname"], each.get("host")) for each in labels)
+
+    rack = ["h1", "h2", "h3"]
+    lab.set_nb_cfg(5)
+    for host in [*rack, "elsewhere"]:
+        lab.add_chassis(host, metadata_id=f"{host}-metadata")
+    with monitoring("--sb", lab.sb, "--nb", lab.nb, hurry=True) as watch:
+        until(lambda: len(watch.ask("ovn:agent_up == 1")) == 8, "the first scrape")
+        with lab.transaction() as changes:
+            for host in rack:
+                changes.update_chassis(host, nb_cfg=1, heartbeat=1)
+        assert told(0) == [("OvnAgentDown", host) for host in rack]
+        lab.daemons["nb"].kill()
+        assert told(1) == [("OvnNorthboundLost", None)]
 
 
 def test_the_unit_starts_an_exporter_that_pings(lab, tmp_path):
@@ -247,9 +267,31 @@ def test_the_unit_starts_an_exporter_that_pings(lab, tmp_path):
         until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 1, "a ping")
 
 
-def test_the_trial_in_the_docs_ends_with_the_alert(unpacked, tmp_path):
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can start a process as another user")
+def test_the_unit_reads_a_local_socket_as_its_owner_but_not_as_root(lab):
+    """setpriv takes the capabilities away, as systemd does for the unit."""
+
+    def as_user(user):
+        return "setpriv", f"--reuid={user}", "--bounding-set=-all", "--inh-caps=-all"
+
+    if subprocess.run([*as_user("nobody"), sys.executable, "-c", "import rwcache"]).returncode:
+        pytest.skip("other users cannot run this Python")
+    unit = rwcache("exporter", "--print-unit").stdout
+    assert "\nCapabilityBoundingSet=\n" in unit
+    for path in (lab.directory, lab.directory / "sb.sock"):
+        shutil.chown(path, "nobody", "nogroup")
+    (advice,) = re.findall(r"`(stat .*) /var/run/ovn/ovnsb_db.sock`", PAGE.read_text())
+    owner = subprocess.check_output([*advice.split(), lab.directory / "sb.sock"], text=True).strip()
+    command = (sys.executable, "-m", "rwcache", "exporter", "--listen", "0", "--sb", lab.sb)
+    with started(*as_user("root"), *command) as exporter:
+        read_until(exporter.stderr, "Permission denied")
+    with started(*as_user(owner), *command) as exporter:
+        scrape_until(address_of(exporter), "rwcache_feed_connected", 1)
+
+
+def test_the_trial_in_the_docs_ends_with_the_alert(tmp_path):
     """Runs the page's own lines, on free ports. The programs are linked in place of its step 1."""
-    trial = (ROOT / "docs/monitoring.md").read_text().partition("## As a service")[0]
+    trial = PAGE.read_text().partition("## As a service")[0]
     with (
         socket.create_server(("127.0.0.1", 0)) as one,
         socket.create_server(("127.0.0.1", 0)) as two,
@@ -259,8 +301,8 @@ def test_the_trial_in_the_docs_ends_with_the_alert(unpacked, tmp_path):
     _, sandbox, exporter, prometheus, kill, stop = re.findall(r"```sh\n(.*?)```", trial, re.S)
 
     (tmp_path / "usr/bin").mkdir(parents=True)
-    for name, path in unpacked.items():
-        (tmp_path / "usr/bin" / name).symlink_to(path)
+    for name in ("prometheus", "promtool"):
+        (tmp_path / "usr/bin" / name).symlink_to(program(name))
     (tmp_path / "bin").mkdir()
     command = tmp_path / "bin/rwcache"
     command.write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -m rwcache "$@"\n')
