@@ -51,8 +51,10 @@ class Census:
 
     def has_recent_answer(self) -> bool:
         """Without one, nobody may be pinging, and then a dead agent looks alive."""
-        since = time.time() - self.down_after
-        return any((member.heard_at or 0) >= since for member in self.members())
+        # The other hosts' clocks may all be a little ahead of ours.
+        now = time.time()
+        beats = (member.heard_at or member.heartbeat or 0 for member in self.members())
+        return any(abs(now - beat) <= self.down_after for beat in beats)
 
     def may_be_late(self, agent_id: str) -> bool:
         """Whether it counts as down, but would look just the same if its answer were on the way."""

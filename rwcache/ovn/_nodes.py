@@ -103,10 +103,11 @@ class Nodes:
             _remove(self._links, node.chassis_row.uuid, node.private_row.uuid)
 
     def _enter(self, node: Node, existed: dict[str, bool]) -> None:
+        alone = (node,)  # one tuple for all its agents, to save memory
         for agent_id in _ids(node):
             rivals = self.claims(agent_id)
             existed.setdefault(agent_id, bool(rivals))
-            self._claims[agent_id] = _ranked(agent_id, [*rivals, node]) if rivals else (node,)
+            self._claims[agent_id] = _ranked(agent_id, [*rivals, node]) if rivals else alone
         if node.chassis_row is not None:
             chassis = node.chassis_row.uuid
             self._links[chassis] = (*self._links.get(chassis, ()), node.private_row.uuid)

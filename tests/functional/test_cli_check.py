@@ -91,6 +91,8 @@ def test_no_recent_ping_is_a_warning_whatever_a_bad_clock_says(lab):
     state, line = check(lab, "--host h1")
     assert (state, "no recent ping" in line) == ("WARNING", True)
     assert check(lab, "--host h1 --down-after 1000")[0] == "OK"
+    lab.update_chassis("hv", heartbeat=time.time() + 60)  # our own clock may be a little slow
+    assert check(lab, "--host h1")[0] == "OK"
 
 
 def test_a_northd_that_stays_behind_is_critical(lab):

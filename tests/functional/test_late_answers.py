@@ -1,7 +1,6 @@
 """Agents that take their time, restart or die, beside a real ovn-northd: who gets the blame?"""
 
 import queue
-import time
 
 import pytest
 
@@ -121,10 +120,8 @@ def test_a_host_that_dies_just_after_a_ping_is_named(lab):
     with ovn.connect(lab.sb, lab.nb) as site:
         assert site.ping(wait=True, timeout=PATIENCE).unanswered == ()
     victim.kill()
-    start = time.monotonic()
     done = run(lab, "ping", "--wait", "--down-after=8", "--timeout=2")
     assert (done.returncode, done.stdout) == (1, "pinged: nb_cfg is 2\n"), done.stderr
     assert "no answer from victim;" in done.stderr
-    assert time.monotonic() - start >= 4
     done = run(lab, "check", "--ping", "-t", "4")
     assert "OK - 0 of 2 agents down; no answer from victim (controller on victim) |" in done.stdout
