@@ -2,6 +2,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 export RWCACHE_OVN_ROOT ?= $(CURDIR)/.ovn
+# A compiled module hides its source, so a change to one of these needs a new build.
+BUILT_FROM := setup.cfg setup.py $(wildcard rwcache/_locking/*.py rwcache/_cache/*.py)
 
 .PHONY: bench test lint tox
 
@@ -22,11 +24,11 @@ tox: .venv/tools.done
 	$(PYTHON) -m venv .venv
 	touch $@
 
-.venv/bench.done: setup.cfg rwcache/_speedups.c .venv/made.done
+.venv/bench.done: $(BUILT_FROM) .venv/made.done
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@
 
-.venv/test.done: setup.cfg rwcache/_speedups.c .venv/made.done
+.venv/test.done: $(BUILT_FROM) .venv/made.done
 	$(BIN)/pip install --quiet --editable '.[bench,test]' 'mypy~=2.5.0'
 	touch $@
 

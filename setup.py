@@ -1,18 +1,61 @@
-"""The optional accelerator. All else is in setup.cfg."""
+"""Compiles the hot modules with mypyc, if it can. All else is in setup.cfg."""
 
 import os
+import sys
+from pathlib import Path
 
-from setuptools import Extension, setup
+from setuptools import setup
+from setuptools.command.build_ext import build_ext
 
-# CI sets this, so that a warning fails the build rather than leaving pure Python in silence.
-strict = os.environ.get("RWCACHE_STRICT_BUILD")
-warnings = ["-Wall", "-Wextra", "-Werror"] if strict else []
-sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"] * (strict == "sanitize")
-accelerator = Extension(
-    "rwcache._speedups",
-    ["rwcache/_speedups.c"],
-    extra_compile_args=warnings + sanitizers,
-    extra_link_args=sanitizers,
-    optional=not strict,
-)
-setup(ext_modules=[accelerator])
+HOT = {
+    "_locking": "atomic blocks gil holds raw tasks waiting",
+    "_cache": "audience backlog buckets contents journal loans sources store transaction versions",
+}
+SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+# CI sets this, so that a failed build is an error rather than pure Python in silence.
+STRICT = os.environ.get("RWCACHE_STRICT_BUILD")
+
+
+def give_up(error: BaseException) -> None:
+    if STRICT:
+        raise error
+    print(f"rwcache will run as pure Python, since compiling failed: {error}", file=sys.stderr)
+
+
+class AllOrNothing(build_ext):
+    """The compiled modules call each other directly, so a part of them is of no use."""
+
+    def run(self):
+        try:
+            super().run()
+        except Exception as error:
+            for path in Path(self.build_lib).glob("rwcache/**/*.so"):
+                path.unlink()
+            self.extensions.clear()
+            give_up(error)
+
+
+def extensions():
+    if os.environ.get("RWCACHE_PURE_PYTHON", "") not in ("", "0"):
+        return []
+    sources = [f"rwcache/{folder}/{name}.py" for folder in HOT for name in HOT[folder].split()]
+    # The dependencies are not installed while we are built, and are not needed for this.
+    options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent"]
+    try:
+        from mypyc.build import mypycify
+
+        found = mypycify([*options, *sources], group_name="rwcache._compiled", debug_level="0")
+    except (Exception, SystemExit) as error:
+        give_up(error)
+        return []
+    for extension in found:
+        flags = [flag for flag in extension.extra_compile_args if flag != "-Werror"]
+        # Without the first of these, the compiler inlines none of our many small functions.
+        extension.extra_compile_args = [*flags, "-fvisibility=hidden", "-fno-plt", "-w"]
+        if STRICT == "sanitize":
+            extension.extra_compile_args += [*SANITIZERS, "-O1"]
+            extension.extra_link_args = SANITIZERS
+    return found
+
+
+setup(ext_modules=extensions(), cmdclass={"build_ext": AllOrNothing})

@@ -1,15 +1,17 @@
 """A reader/writer-locked cache, and a registry of OVN agents on top of it."""
 
-from rwcache._accelerator import install as _install
+from rwcache import _form, _pickling  # noqa: F401 - `_form` chooses how the others are loaded
 from rwcache._agents.agent import Agent, AgentType
 from rwcache._agents.events import AgentEvent
 from rwcache._agents.registry import AgentRegistry
 from rwcache._agents.views import AgentTransaction, AgentVersion, AgentView
-from rwcache._cache.blocks import CacheTransaction, CacheView
 from rwcache._cache.cache import RWCache
+from rwcache._cache.events import CacheEvent, Commit, EventKind
 from rwcache._cache.indexes import MultiIndex, UniqueIndex
-from rwcache._cache.subscription import CacheEvent, EventKind, Subscription
-from rwcache._cache.versions import CacheVersion
+from rwcache._cache.subscription import Subscription
+from rwcache._cache.views import CacheTransaction, CacheVersion, CacheView
+from rwcache._cache.watch import Watch
+from rwcache._locking.blocks import IS_COMPILED as _IS_COMPILED
 from rwcache._locking.lock import RWLock
 from rwcache._locking.statistics import LockStatistics, LockUser
 from rwcache.errors import DuplicateKeyError, LockTimeout, LockUpgradeError
@@ -28,6 +30,7 @@ __all__ = [
     "CacheTransaction",
     "CacheVersion",
     "CacheView",
+    "Commit",
     "DuplicateKeyError",
     "EventKind",
     "LockStatistics",
@@ -39,20 +42,13 @@ __all__ = [
     "RWLock",
     "Subscription",
     "UniqueIndex",
+    "Watch",
     "accelerated",
 ]
 
-accelerated: bool = _install()
+accelerated: bool = _IS_COMPILED
 
-# Pickles name a class by its module, and the private modules are free to move.
-for _pickled in (
-    Agent,
-    AgentEvent,
-    AgentType,
-    CacheEvent,
-    EventKind,
-    MultiIndex,
-    RWCache,
-    UniqueIndex,
-):
-    _pickled.__module__ = __name__
+_restore = _pickling.restore
+_pickling.name_publicly(
+    Agent, AgentEvent, AgentType, CacheEvent, Commit, EventKind, MultiIndex, RWCache, UniqueIndex
+)

@@ -5,11 +5,12 @@ import heapq
 import math
 import operator
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from rwcache._agents.agent import Agent
-from rwcache._cache.subscription import EventKind
-from rwcache._cache.table import MISSING, Changes
+from rwcache._cache.events import EventKind, Narrator
+from rwcache._cache.journal import Changes
+from rwcache._cache.values import MISSING
 
 _CLOCK_CHECK = 1.0  # expiry follows the wall clock, which can step while we sleep
 
@@ -32,8 +33,10 @@ class AgentEvent:
     merged: bool = False
 
 
-class AgentNarrator:
+class AgentNarrator(Narrator[str, Agent, AgentEvent]):
     """Liveness is judged as of each commit, so a late delivery tells the same story."""
+
+    needs_start = True
 
     def __init__(self) -> None:
         self._down: set[str] = set()  # as far as the subscriber has been told
@@ -41,7 +44,7 @@ class AgentNarrator:
         self._expiries: list[tuple[float, str]] = []  # a heap, with entries that are out of date
         self._moment = -math.inf
 
-    def start(self, items: dict[str, Agent], moment: float) -> None:
+    def start(self, items: Mapping[str, Agent], moment: float) -> None:
         self._moment = moment
         for key, agent in items.items():
             self._note(key, agent)
@@ -52,11 +55,7 @@ class AgentNarrator:
         due = self._expiries[0][0] if self._expiries else math.inf
         return min(due - time.time(), _CLOCK_CHECK)
 
-    def events(
-        self, changes: Changes[str, Agent], moment: float, merged: bool
-    ) -> Iterator[AgentEvent]:
-        # A merged change may have renewed an agent in time, so there its record is the verdict.
-        yield from self._pass_time(moment, changes if merged else {})
+    def events(self, changes: Changes, merged: bool) -> Iterator[AgentEvent]:
         for key, (old, new) in changes.items():
             was_down = key in self._down
             self._down.discard(key)
@@ -78,16 +77,17 @@ class AgentNarrator:
             alive = self._timed.keys() - self._down
             self._expiries = sorted((self._timed[key].expires_at, key) for key in alive)
 
-    def _pass_time(self, moment: float, spared: Changes[str, Agent]) -> Iterator[AgentEvent]:
+    def pass_time(self, moment: float, merged: Changes) -> Iterator[AgentEvent]:
+        # A merged change may have renewed an agent in time, so there its record is the verdict.
         stepped_back, self._moment = moment < self._moment, moment
         for key, agent in self._timed.items() if stepped_back else ():
-            if key in self._down and moment < agent.expires_at and key not in spared:
+            if key in self._down and moment < agent.expires_at and key not in merged:
                 self._down.remove(key)
                 heapq.heappush(self._expiries, (agent.expires_at, key))
                 yield AgentEvent(EventKind.CAME_UP, agent)
         while self._expiries and self._expiries[0][0] <= moment:
             _, key = heapq.heappop(self._expiries)
-            if key in self._down or key in spared or key not in self._timed:
+            if key in self._down or key in merged or key not in self._timed:
                 continue
             if self._timed[key].expires_at <= moment:
                 self._down.add(key)

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar, Unpack
+from typing import TypeVar, Unpack
 
 from rwcache._agents import find
 from rwcache._agents.agent import Agent
 from rwcache._agents.events import AgentEvent, AgentNarrator
 from rwcache._agents.find import Filters
 from rwcache._agents.views import AgentTransaction, AgentVersion, AgentView, holds, id_of
-from rwcache._cache import cache
-from rwcache._cache.mapping import loop_over_values
+from rwcache._cache import cache, conditions
+from rwcache._cache.mapping import describe, loop_over_values
 from rwcache._cache.subscription import Subscription
+from rwcache._cache.watch import MAX_BACKLOG, Watch
 from rwcache._locking.guards import Guarded
 from rwcache._locking.lock import RWLock
 
@@ -28,12 +29,13 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
     `read()` gives a view without a copy, and `write()` a transaction.
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_cache")
+    __slots__ = ("__dict__", "__weakref__", "_cache", "_read_guard", "_store", "_write_guard")
 
     def __init__(self, agents: Iterable[Agent] = (), *, lock: RWLock | None = None) -> None:
         self._cache = cache.RWCache(
             ((id_of(agent), agent) for agent in agents), indexes=find.INDEXES, lock=lock
         )
+        self._store = cache.store_of(self._cache)
         self._read_guard = self._cache.read().giving(AgentView)
         self._write_guard = self._cache.write().giving(AgentTransaction)
 
@@ -46,9 +48,12 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
         """How many transactions have changed the registry."""
         return self._cache.generation
 
-    def version(self) -> AgentVersion:
-        """Return the present state, which never changes and holds no lock. This takes O(1)."""
-        return AgentVersion(self._cache.version())
+    def version(self, *, wait: bool = True) -> AgentVersion:
+        """Return the present state, which never changes and holds no lock. This takes O(1).
+
+        It waits for a write that is under way. Without `wait`, it is the state before that write.
+        """
+        return AgentVersion(self._cache.version(wait=wait))
 
     def __iter__(self) -> Iterator[Agent]:
         return loop_over_values(self._cache)
@@ -63,7 +68,8 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
         return self._cache[agent_id]
 
     def get(self, agent_id: str) -> Agent | None:
-        return self._cache.get(agent_id)
+        agent: Agent | None = self._store.get(agent_id, None)
+        return agent
 
     def find(self, **filters: Unpack[Filters]) -> list[Agent]:
         """Return the agents that pass every filter, live ones first.
@@ -71,9 +77,18 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
         A filter takes one value or a collection of them; None is the same as leaving it out.
         """
         if len(filters) == 1 and type(host := filters.get("host")) is str:  # the usual question
-            return find.live_first(self._cache.lookup("host", host), time.time())  # type: ignore[arg-type]
+            return find.live_first(
+                self._store.read(lambda now: now.lookup("host", host)), time.time()
+            )
         query = find.parse(filters)
-        return cache.peek(self._cache, lambda now: find.run(query, now.lookup, now.items.values))
+        return self._store.read(lambda now: find.run(query, now.lookup, now.values))
+
+    def watch(self, *, initial: bool = False, max_backlog: int = MAX_BACKLOG) -> Watch[AgentEvent]:
+        """Return the commits from now on, as `RWCache.watch` does.
+
+        What the clock alone does, such as taking an agent down, is a commit of the same generation.
+        """
+        return Watch(self._store, AgentNarrator(), initial, max_backlog)
 
     def subscribe(
         self, callback: Callable[[AgentEvent], object], *, initial: bool = False
@@ -82,7 +97,7 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
 
         With `initial`, the agents that are there already come first, as added.
         """
-        return cache.subscribe(self._cache, AgentNarrator(), callback, initial)
+        return Subscription(self._store, AgentNarrator(), callback, initial)
 
     def wait_for(
         self, predicate: Callable[[AgentVersion], T | None], timeout: float | None = None
@@ -91,21 +106,30 @@ class AgentRegistry(Guarded[AgentView, AgentTransaction]):
 
         It is asked now, after commits, and as time passes, which can take an agent down.
         """
-        return cache.wait_for(
-            self._cache, lambda version: predicate(AgentVersion(version)), timeout, _CLOCK_CHECK
-        )
+        return conditions.wait_for(self._store, _on_agents(predicate), timeout, _CLOCK_CHECK)
+
+    async def wait_for_async(
+        self, predicate: Callable[[AgentVersion], T | None], timeout: float | None = None
+    ) -> T:
+        """As `wait_for`, for an asyncio task."""
+        ask = _on_agents(predicate)
+        return await conditions.wait_for_async(self._store, ask, timeout, _CLOCK_CHECK)
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__}: {cache.describe(self._cache, 'agents')}>"
+        return f"<{type(self).__name__}: {describe(self._cache, 'agents')}>"
+
+
+def _on_agents(
+    predicate: Callable[[AgentVersion], T | None],
+) -> conditions.Predicate[T]:
+    return lambda version: predicate(AgentVersion(cache.as_version(version)))
 
 
 def close_subscriptions(registry: AgentRegistry, deadline: float) -> None:
-    """Stop them all at once, and wait for their callbacks until that `time.monotonic()`."""
+    """Close all watches and subscriptions, and wait for callbacks until that `time.monotonic()`."""
     cache.close_subscriptions(registry._cache, deadline)
 
 
 def withdraw(registry: AgentRegistry, make_error: Callable[[], Exception]) -> None:
     """Make every later use raise."""
     cache.withdraw(registry._cache, make_error)
-    withdrawn: Any = cache.Withdrawn(make_error)
-    registry._read_guard = registry._write_guard = withdrawn

@@ -8,9 +8,8 @@ from typing import Generic, TypeVar, Unpack
 from rwcache._agents import find
 from rwcache._agents.agent import Agent
 from rwcache._agents.find import Filters
-from rwcache._cache.blocks import CacheTransaction, CacheView
-from rwcache._cache.mapping import Readable, loop_over_values
-from rwcache._cache.versions import CacheVersion
+from rwcache._cache.mapping import Readable, describe, loop_over_values
+from rwcache._cache.views import CacheTransaction, CacheVersion, CacheView
 
 M = TypeVar("M", bound=Readable[str, Agent])
 
@@ -40,6 +39,9 @@ class _Agents(Generic[M]):
         """As `AgentRegistry.find`."""
         return find.run(find.parse(filters), self._mapping.lookup, self._mapping.values)
 
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {describe(self._mapping, 'agents')}>"
+
 
 class AgentView(_Agents[CacheView[str, Agent]]):
     """What `AgentRegistry.read()` gives: one state of the registry, until the block ends."""
@@ -56,9 +58,6 @@ class AgentVersion(_Agents[CacheVersion[str, Agent]]):
     def generation(self) -> int:
         """The registry's generation when it was in this state."""
         return self._mapping.generation
-
-    def __repr__(self) -> str:
-        return f"<AgentVersion: {len(self)} agents, generation {self.generation}>"
 
 
 class AgentTransaction(_Agents[CacheTransaction[str, Agent]]):

@@ -1,73 +1,100 @@
-"""One load for each key, however many threads miss it."""
+"""The loads that are under way: one for each key, however many threads and tasks miss it."""
 
+from __future__ import annotations
+
+import contextlib
+import contextvars
 import threading
-from collections.abc import Callable, Iterable
-from typing import Generic, TypeVar, cast
+import types
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from rwcache._cache.table import MISSING, Missing
+from rwcache._cache.values import MISSING, Missing
+from rwcache._cache.wakeups import Bells, ring
 from rwcache._locking import fork, primitives
+from rwcache._locking.atomic import exclusively
+
+if TYPE_CHECKING:
+    import asyncio
 
 K = TypeVar("K")
 V = TypeVar("V")
 
+# The load whose loader is running here. It is shared by all caches: a loader may use another one.
+running: contextvars.ContextVar[Load[Any, Any] | None] = contextvars.ContextVar(
+    "load", default=None
+)
 
-class Load:
-    """The loading thread holds `running`, so that its end is one uninterruptible call."""
 
-    def __init__(self) -> None:
-        self.running = primitives.new_owned_latch()
-        self.retiring = primitives.new_mutex()
+class Load(Generic[K, V]):
+    def __init__(self, key: K) -> None:
+        self.key = key
         self.thread = threading.get_ident()
-        self.over = False
-        self.cancelled = False  # its key was invalidated, so its value must not be stored
+        self.task: asyncio.Task[None] | None = None  # runs an async loader
+        self.value: V | Missing = MISSING
         self.error: Exception | None = None
+        self.traceback: types.TracebackType | None = None  # the loader's frames, and no caller's
+        self.over = False  # with neither value nor error, it was interrupted
+        self.cancelled = False  # its key was invalidated, so its value must not be stored
+        self.bells: Bells = {}
+        self.needs: list[Load[Any, Any]] = []  # what its loader is waiting for
+        self.retiring = primitives.new_mutex()
 
+    def is_over(self) -> bool:
+        return self.over or (self.task is not None and self.task.get_loop().is_closed())
 
-class _LoadOf(Load, Generic[V]):
-    value: V | Missing = MISSING
+    def has_outcome(self) -> bool:
+        return self.value is not MISSING or self.is_over()
 
+    def fail(self, error: Exception) -> None:
+        self.traceback, self.error = error.__traceback__, error
 
-# What each thread waits for. Shared by all caches, because a loader may use another cache.
-_awaited: dict[int, Load] = {}
+    @contextlib.contextmanager
+    def needed(self) -> Iterator[Load[Any, Any] | None]:
+        """Note that the caller waits for this load. Give the caller's own load, if it has one."""
+        caller = running.get()
+        if caller is None or caller.thread != threading.get_ident():  # threads can inherit it
+            yield None
+            return
+        try:
+            caller.needs.append(self)
+            yield caller
+        finally:
+            caller.needs.remove(self)
+
+    def waits_for(self) -> set[Load[Any, Any]]:
+        """This load, and all that must end before it can."""
+        found: set[Load[Any, Any]] = set()
+        unseen: list[Load[Any, Any]] = [self]
+        while unseen:
+            if (load := unseen.pop()) not in found and not load.has_outcome():
+                found.add(load)
+                unseen += load.needs.copy()
+        return found
 
 
 class Loads(Generic[K, V]):
+    __slots__ = ("__weakref__", "_is_used", "_loads")
+
     def __init__(self) -> None:
-        self._loads: dict[K, _LoadOf[V]] = {}
-        fork.register(self._after_fork)
+        self._loads: dict[K, Load[K, V]] = {}
+        self._is_used = False
 
-    def share(self, key: K, load: Callable[[Load], V], timeout: float | None) -> V:
-        """Return what `load` does, or the outcome of the call that another thread has under way."""
-        deadline = primitives.deadline_for(timeout)
-        while True:
-            mine: _LoadOf[V] = _LoadOf()
-            leader, stale = primitives.exclusively(mine.running, self._lead, key, mine, load)
-            if leader is mine:
-                return cast("V", mine.value)
-            if stale:  # an interrupt can keep a load from retiring itself
-                self._retire(key, leader)
-                continue
-            if not _wait_for(leader, key, deadline):
-                raise TimeoutError(f"another thread did not load {key!r} within {timeout:g} s")
-            if leader.error is not None:
-                raise leader.error
-            if leader.value is not MISSING:
-                return leader.value
-            # Its thread was interrupted, so somebody else must load.
+    def join(self, mine: Load[K, V]) -> Load[K, V]:
+        """Return the load of that key which is under way. If there is none, `mine` now is."""
+        if not self._is_used:
+            fork.register(self._after_fork)
+            self._is_used = True
+        while (load := self._loads.setdefault(mine.key, mine)) is not mine:
+            if not (load.is_over() or load.cancelled):
+                break
+            self._retire(load)
+        return load
 
-    def _lead(self, key: K, mine: _LoadOf[V], load: Callable[[Load], V]) -> tuple[_LoadOf[V], bool]:
-        """Load, unless another thread does. Return whose load counts, and whether it is stale."""
-        try:
-            leader = self._loads.setdefault(key, mine)
-            if leader is mine:
-                mine.value = load(mine)
-            return leader, leader.over or leader.cancelled
-        except Exception as error:
-            mine.error = error
-            raise
-        finally:
-            mine.over = True
-            self._retire(key, mine)
+    def finish(self, load: Load[K, V]) -> None:
+        load.over = True
+        self._retire(load)
+        ring(load.bells)
 
     def cancel(self, keys: Iterable[K] | None) -> None:
         """Keep the loads of these keys, or of all, from being stored or joined."""
@@ -76,46 +103,14 @@ class Loads(Generic[K, V]):
                 if load is not None:
                     load.cancelled = True
 
-    def _retire(self, key: K, load: _LoadOf[V]) -> None:
+    def _retire(self, load: Load[K, V]) -> None:
         def remove() -> None:
-            if self._loads.get(key) is load:
-                del self._loads[key]
+            if self._loads.get(load.key) is load:
+                del self._loads[load.key]
 
-        primitives.exclusively(load.retiring, remove)  # or a second thread might remove the next
+        exclusively(load.retiring, remove)  # or a second thread might remove the next
 
     def _after_fork(self) -> None:
         me = threading.get_ident()
-        self._loads = {key: load for key, load in self._loads.items() if load.thread == me}
-        _awaited.clear()
-
-
-def _wait_for(load: Load, key: object, deadline: float) -> bool:
-    me = threading.get_ident()
-    try:
-        _awaited[me] = load
-        if _leads_to(me, load):
-            raise RuntimeError(f"loading {key!r} needs a value whose loader waits for it")
-        _pass_through(load.running, deadline)
-    finally:
-        _awaited.pop(me, None)
-    return load.over
-
-
-def _pass_through(latch: primitives.Latch, deadline: float) -> None:
-    try:
-        latch.acquire(True, primitives.timeout_for(deadline - primitives.now()))
-    finally:
-        try:  # noqa: SIM105 - the release must be the first call
-            latch.release()
-        except RuntimeError:  # we did not get it
-            pass
-
-
-def _leads_to(thread: int, load: Load | None) -> bool:
-    seen = set()
-    while load is not None and not load.over and load not in seen:
-        if load.thread == thread:
-            return True
-        seen.add(load)
-        load = _awaited.get(load.thread)
-    return False
+        mine = (load for load in self._loads.values() if load.thread == me and load.task is None)
+        self._loads = {load.key: load for load in mine}

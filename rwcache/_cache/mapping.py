@@ -16,11 +16,14 @@ from collections.abc import (
     Set,
     ValuesView,
 )
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, TypeVarTuple, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
+from rwcache._cache.contents import Contents
 from rwcache._cache.indexes import IndexFunction
-from rwcache._cache.table import MISSING, Missing, build, iter_values
+from rwcache._cache.loans import Loan
+from rwcache._cache.sources import Reader, Source, Writer
 from rwcache._cache.transaction import Transaction
+from rwcache._cache.values import MISSING
 
 if TYPE_CHECKING:
     from _typeshed import SupportsKeysAndGetItem
@@ -28,38 +31,59 @@ if TYPE_CHECKING:
 K = TypeVar("K")
 V = TypeVar("V")
 T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
+
+_LEND = operator.methodcaller("lend")
+
+# A compiled class refuses `object.__new__`, which old pickles and users' subclasses call.
+for _base in (Reader, Writer):
+    _base.__new__ = staticmethod(lambda cls, *_, **__: object.__new__(cls))  # type: ignore[method-assign]
 
 
-class Readable(Mapping[K, V]):
-    """Whatever looks at many entries is built on `_lend`, so that it sees one version."""
+class Readable(Reader, Mapping[K, V]):
+    """Whatever looks at many entries asks one question of its source, so it sees one state."""
 
     __slots__ = ()
+    _backing: Source
 
-    def _lend(self, take: Callable[[dict[K, V]], T]) -> T:
-        raise NotImplementedError
+    if TYPE_CHECKING:
+
+        def __getitem__(self, key: K) -> V: ...
+
+    @overload
+    def get(self, key: K) -> V | None: ...
+    @overload
+    def get(self, key: K, default: V) -> V: ...
+    @overload
+    def get(self, key: K, default: T) -> V | T: ...
+    def get(self, key: K, default: object = None) -> object:
+        return self._backing.get(key, default)
 
     def lookup(self, index: str, key: Hashable) -> Sequence[V]:
         """Return the values that `index` files under `key`, in no promised order."""
-        raise NotImplementedError
+        return self._backing.read(lambda state: state.lookup(index, key))
 
     def lookup_keys(self, index: str, key: Hashable) -> Sequence[K]:
         """Return the cache keys that `index` files under `key`, in no promised order."""
-        raise NotImplementedError
+        return self._backing.read(lambda state: state.lookup_keys(index, key))
 
     def index_keys(self, index: str) -> Sequence[Hashable]:
         """Return the distinct keys of `index`, in no promised order."""
-        raise NotImplementedError
+        return self._backing.read(lambda state: state.index_keys(index))
 
     def snapshot(self) -> dict[K, V]:
         """Return the contents as a new dict."""
-        return self._lend(dict.copy)
+        return self._backing.read(lambda state: state.snapshot())
 
     def __iter__(self) -> Iterator[K]:
-        return self._lend(iter)
+        loan = _borrow(self)
+        return loan.loop(iter(loan.items))
 
     def __reversed__(self) -> Iterator[K]:
-        return self._lend(reversed)
+        loan = _borrow(self)
+        return loan.loop(reversed(loan.items))
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}: {describe(self, 'items')}>"
 
     def keys(self) -> _Keys[K]:
         return _Keys(self)
@@ -78,76 +102,21 @@ class Readable(Mapping[K, V]):
     __hash__ = None  # type: ignore[assignment]
 
 
-class Source(Protocol[K, V]):
-    """One state, which does not change while it is being read."""
-
-    items: dict[K, V]
-
-    def lend(self, take: Callable[[dict[K, V]], T]) -> T: ...
-    def lookup(self, index: str, key: Hashable) -> list[V]: ...
-    def lookup_keys(self, index: str, key: Hashable) -> list[K]: ...
-    def index_keys(self, index: str) -> list[Hashable]: ...
-
-
-class OneState(Readable[K, V]):
-    """A mapping that needs no lock of its own."""
-
-    __slots__ = ()
-
-    def _source(self) -> Source[K, V]:
-        raise NotImplementedError
-
-    def _lend(self, take: Callable[[dict[K, V]], T]) -> T:
-        return self._source().lend(take)
-
-    def __getitem__(self, key: K) -> V:
-        return self._source().items[key]
-
-    def __contains__(self, key: object) -> bool:
-        return key in self._source().items
-
-    def __len__(self) -> int:
-        return len(self._source().items)
-
-    @overload
-    def get(self, key: K) -> V | None: ...
-    @overload
-    def get(self, key: K, default: V) -> V: ...
-    @overload
-    def get(self, key: K, default: T) -> V | T: ...
-    def get(self, key: K, default: object = None) -> object:
-        return self._source().items.get(key, default)
-
-    def snapshot(self) -> dict[K, V]:
-        return self._source().items.copy()
-
-    def lookup(self, index: str, key: Hashable) -> Sequence[V]:
-        return self._source().lookup(index, key)
-
-    def lookup_keys(self, index: str, key: Hashable) -> Sequence[K]:
-        return self._source().lookup_keys(index, key)
-
-    def index_keys(self, index: str) -> Sequence[Hashable]:
-        return self._source().index_keys(index)
-
-
-class Writable(Readable[K, V], MutableMapping[K, V]):
+class Writable(Writer, Readable[K, V], MutableMapping[K, V]):
     """Each method is one step of a transaction."""
 
     __slots__ = ()
 
-    def _step(self, step: Callable[[Transaction[K, V], *Ts], T], *args: *Ts) -> T:
+    if TYPE_CHECKING:
+
+        def __setitem__(self, key: K, value: V) -> None: ...
+        def __delitem__(self, key: K) -> None: ...
+
+    def _step(self, step: Callable[[Transaction], T]) -> T:
         raise NotImplementedError
 
     def _index_functions(self) -> Mapping[str, IndexFunction[V]]:
         raise NotImplementedError
-
-    def __setitem__(self, key: K, value: V) -> None:
-        self._step(Transaction.put, key, value)
-
-    def __delitem__(self, key: K) -> None:
-        if self._step(Transaction.pop, key) is MISSING:
-            raise KeyError(key)
 
     @overload
     def pop(self, key: K) -> V: ...
@@ -156,10 +125,10 @@ class Writable(Readable[K, V], MutableMapping[K, V]):
     @overload
     def pop(self, key: K, default: T) -> V | T: ...
     def pop(self, key: K, default: object = MISSING) -> object:
-        value: V | Missing = self._step(Transaction.pop, key)
-        if value is MISSING and default is MISSING:
+        value = self._backing.pop(key, default)
+        if value is MISSING:
             raise KeyError(key)
-        return default if value is MISSING else value
+        return value
 
     def popitem(self) -> tuple[K, V]:
         """Remove and return the newest item, as a dict does."""
@@ -170,7 +139,7 @@ class Writable(Readable[K, V], MutableMapping[K, V]):
     @overload
     def setdefault(self, key: K, default: V) -> V: ...
     def setdefault(self, key: K, default: Any = None) -> object:
-        return self._step(Transaction.setdefault, key, default)
+        return self._step(lambda transaction: transaction.setdefault(key, default))
 
     @overload
     def update(self, other: SupportsKeysAndGetItem[K, V] | Iterable[tuple[K, V]], /) -> None: ...
@@ -185,14 +154,15 @@ class Writable(Readable[K, V], MutableMapping[K, V]):
         # `other` is read before we lock: it may be slow, or have a lock of its own.
         items = as_dict(other)
         items.update(more)
-        self._step(Transaction.put_all, items)
+        self._step(lambda transaction: transaction.put_all(items))
 
     def clear(self) -> None:
         self.replace({})
 
     def replace(self, contents: Mapping[K, V] | Iterable[tuple[K, V]]) -> None:
         """Make `contents` the whole of the cache. Its indexes are built before locking."""
-        self._step(Transaction.replace, build(as_dict(contents), self._index_functions()))
+        built = Contents(as_dict(contents), self._index_functions())
+        self._step(lambda transaction: transaction.replace(built))
 
 
 def as_dict(source: Mapping[K, V] | Iterable[tuple[K, V]]) -> dict[K, V]:
@@ -202,13 +172,27 @@ def as_dict(source: Mapping[K, V] | Iterable[tuple[K, V]]) -> dict[K, V]:
 
 def loop_over_values(mapping: Readable[K, V]) -> Iterator[V]:
     """`iter(mapping.values())`, without the object in between."""
-    return mapping._lend(iter_values)
+    loan: Loan = mapping._backing.read(_LEND)
+    return loan.loop(iter(loan.items.values()))
+
+
+def describe(mapping: Readable[K, V], things: str) -> str:
+    """Never waits or raises."""
+    return mapping._backing.describe(things)
+
+
+def _borrow(mapping: Readable[K, V]) -> Loan:
+    loan: Loan = mapping._backing.read(_LEND)
+    return loan
 
 
 def _on_one_version(operation: Callable[[Any, Any], object], *, swap: bool = False) -> Any:
     def method(self: _SetOperations, other: object) -> object:
-        mine = self._frozen()
-        theirs = other._frozen() if isinstance(other, _SetOperations) else other
+        loans = [_borrow(self._mapping)]  # kept until we return
+        mine, theirs = self._of(loans[0].items), other
+        if isinstance(other, _SetOperations):
+            loans.append(_borrow(other._mapping))
+            theirs = other._of(loans[1].items)
         return operation(theirs, mine) if swap else operation(mine, theirs)
 
     return method
@@ -218,9 +202,8 @@ class _SetOperations:
     """The inherited ones would visit the cache once for each element."""
 
     __slots__ = ()
-
-    def _frozen(self) -> Set[object]:
-        raise NotImplementedError
+    _mapping: Readable[Any, Any]
+    _of: Callable[[dict[Any, Any]], Set[object]]
 
     __eq__ = _on_one_version(operator.eq)
     __le__ = _on_one_version(operator.le)
@@ -239,6 +222,7 @@ class _SetOperations:
 class _Keys(_SetOperations, KeysView[K]):
     __slots__ = ()
     _mapping: Readable[K, object]
+    _of = staticmethod(dict.keys)
 
     def __iter__(self) -> Iterator[K]:
         return iter(self._mapping)
@@ -246,22 +230,18 @@ class _Keys(_SetOperations, KeysView[K]):
     def __reversed__(self) -> Iterator[K]:
         return reversed(self._mapping)
 
-    def _frozen(self) -> Set[object]:
-        return self._mapping._lend(dict.keys)
-
 
 class _Items(_SetOperations, ItemsView[K, V]):
     __slots__ = ()
-    _mapping: Readable[K, V]
+    _of = staticmethod(dict.items)
 
     def __iter__(self) -> Iterator[tuple[K, V]]:
-        return iter(self._mapping._lend(dict.items))
+        loan = _borrow(self._mapping)
+        return loan.loop(iter(loan.items.items()))
 
     def __reversed__(self) -> Iterator[tuple[K, V]]:
-        return reversed(self._mapping._lend(dict.items))
-
-    def _frozen(self) -> Set[object]:
-        return self._mapping._lend(dict.items)
+        loan = _borrow(self._mapping)
+        return loan.loop(reversed(loan.items.items()))
 
 
 class _Values(ValuesView[V]):
@@ -269,10 +249,11 @@ class _Values(ValuesView[V]):
     _mapping: Readable[object, V]
 
     def __iter__(self) -> Iterator[V]:
-        return self._mapping._lend(iter_values)
+        return loop_over_values(self._mapping)
 
     def __reversed__(self) -> Iterator[V]:
-        return reversed(self._mapping._lend(dict.values))
+        loan = _borrow(self._mapping)
+        return loan.loop(reversed(loan.items.values()))
 
     def __contains__(self, value: object) -> bool:
         return any(item is value or item == value for item in self)

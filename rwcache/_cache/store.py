@@ -1,163 +1,199 @@
-"""A table under a lock: reads that skip the lock, the plain write, and what a commit sets off."""
+"""A journal under a lock: reads that skip the lock, read blocks, and writes of one step."""
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable
-from typing import Generic, TypeVar, TypeVarTuple
+from typing import Any, Final, TypeVar
 
-from rwcache._cache.loads import Loads
-from rwcache._cache.table import MISSING, PLACES, Changes, Contents, Edit, Table
-from rwcache._locking import fork, primitives
-from rwcache._locking.guards import Guard
-from rwcache._locking.holds import Hold
-from rwcache._locking.primitives import Bell
+from rwcache._cache.contents import Contents
+from rwcache._cache.journal import Journal
+from rwcache._cache.sources import EXPIRED, Source, State, new_mapping
+from rwcache._cache.transaction import Shared, Transaction
+from rwcache._cache.values import MISSING, Key, Value
+from rwcache._cache.versions import Version, last_committed, try_read
+from rwcache._locking import primitives
+from rwcache._locking.blocks import Entrance
+from rwcache._locking.holds import Hold, Origin, Seat
 from rwcache._locking.raw import RawLock
 
-K = TypeVar("K")
-V = TypeVar("V")
 T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
-
+A = TypeVar("A")
+B = TypeVar("B")
 
 # Without the GIL, readers that sleep through a write on their holds all wake at once. They collide
 # on CPython's mutexes, which yield the CPU, and then keep the next writer waiting for 100 ms. So
 # there they first look again a few times, after these many seconds, and hold nothing.
-_NAPS = (0.0,) if primitives.has_gil() else (0.00005, 0.0001, 0.0002, *[0.0005] * 30, 0.0)
+_NAPS: Final = [] if primitives.has_gil() else [0.00005, 0.0001, 0.0002, *[0.0005] * 30]
 
 
-class Store(Generic[K, V]):
-    __slots__ = (
-        "__weakref__",
-        "_committed",
-        "bells",
-        "generation",
-        "give_up",
-        "listeners",
-        "loads",
-        "lock",
-        "open",
-        "overtaking_read",
-        "table",
-    )
+class Store(Shared, Source):
+    def __init__(self, lock: RawLock, contents: Contents, kinds: tuple[type, type]) -> None:
+        super().__init__(lock, contents, kinds)
+        self._latest: weakref.ref[Version] | None = None
 
-    def __init__(
-        self, lock: RawLock, contents: Contents[K, V], give_up: Callable[[Exception], None]
-    ) -> None:
-        self.give_up = give_up  # for a table that is torn, and must not be seen again
-        self.lock = lock
-        self.table = Table(contents)
-        self.generation = 0
-        self.open: list[Block[K]] = []  # the writer's transactions, outermost first
-        self.loads: Loads[K, V] = Loads()
-        # Told of each commit under the lock, so they only pass it on. One may be told twice.
-        self.listeners: dict[object, Callable[[int, Changes[K, V]], None]] = {}
-        self.bells: dict[Bell, None] = {}  # rung by each commit
-        self.overtaking_read: Guard[None] = Guard(lock, False, overtake=True)
-        self._committed: list[Edit[K, V] | Contents[K, V]] = []
-        fork.register(self._after_fork)
+    def new_hold(self, seat: Seat, entrance: Entrance) -> Hold:
+        self.check_usable()
+        if entrance.write:
+            return Transaction(self, seat, entrance)
+        if self.lock.gil.active and entrance.timeout != 0:
+            self.lock.gil.offer(seat)
+        return Reading(self, seat, entrance)
 
-    def peek(self, read: Callable[[*Ts], T], *args: *Ts) -> T:
-        """Return `read(*args)` for one committed state. It must be safe to run beside a writer.
+    # Reading
 
-        It runs without the lock, and counts if the lock's stamp shows that no write overlapped
-        it. Otherwise it runs again, under the lock.
-        """
-        lock = self.lock
+    def get(self, key: Any, default: object) -> Value:
+        """`try_read` written out, because the call would double its cost."""
+        stamp = self.lock.stamp
+        value = self.journal.contents.items.get(key, default)
+        if stamp is self.lock.stamp and stamp is not None and self.refusal is None:
+            return value
+        return self._get_when_busy(key, default)
+
+    def _get_when_busy(self, key: Key, default: object) -> Value:
+        return self._read_when_busy(lambda journal: [journal.contents.items.get(key, default)])[0]
+
+    def size(self) -> int:
+        return self._peek(_size)
+
+    def read(self, question: Callable[[State], T]) -> T:
+        """For the reads that take long enough to make a busy thread of their caller."""
+        if self.lock.gil.active:
+            self.lock.gil.offer(self.lock.seat())
+        return self._peek(question)
+
+    def _peek(self, question: Callable[[Journal], T]) -> T:
+        self.check_usable()
+        answer = try_read(self.lock, self.journal, question)
+        return self._read_when_busy(question) if answer is MISSING else answer
+
+    def _read_when_busy(self, question: Callable[[Journal], T]) -> T:
+        self.check_usable()
         for nap in _NAPS:
-            stamp = lock.stamp
-            if stamp is not None:
-                try:
-                    result = read(*args)
-                    if stamp is lock.stamp:
-                        return result
-                    del result  # it may refer to the table, which the writer would then copy
-                except (KeyError, RuntimeError):  # how a table that is changing shows it
-                    if stamp is lock.stamp:
-                        raise
-            if not nap or lock.waiters.writers or lock.seats.seat.writes:
+            if self.lock.waiters.everyone or self.lock.seat().writes:
                 break
             primitives.sleep(nap)
-        with self.overtaking_read:
-            return read(*args)
+            answer = try_read(self.lock, self.journal, question)
+            if answer is not MISSING:
+                self.check_usable()
+                return answer
+        return self.read_locked(question, None)
 
-    def offer_gil(self) -> None:
-        """For the reads that take long enough to make a busy thread of their caller."""
-        self.lock.courtesy.offer(self.lock.seats.seat)
-
-    def try_put(self, key: K, value: V) -> bool:
-        """Store without a transaction, if the lock is free and one assignment is all it takes."""
-        lock, table = self.lock, self.table
-        seat = lock.seats.seat
-        if seat.writes or table.indexes.by_name:
-            return False
-        hold = seat.brief
-        if hold is None or hold.failure is not None:
-            hold = seat.brief = Hold(seat, True)
+    def read_locked(self, question: Callable[[Journal], T], timeout: float | None) -> T:
+        """Wait for a write that is under way, but overtake the writers that are only waiting."""
+        lock = self.lock
+        hold = Hold(lock.seat(), False, None)
         try:
-            if plain := lock.try_write(hold) and not (self.listeners or self.bells):
-                try:
-                    table.changing = True
-                    if table.lent:
-                        table.reclaim()
-                    old = table.items.get(key, MISSING)  # dropped after the release
-                    if old is MISSING:
-                        table.entries[key] = (next(PLACES), key, ())
-                    table.items[key] = value
-                    self.generation += 1
-                finally:
-                    table.changing = False
-            lock.release_write(hold)
+            lock.acquire_read(hold, timeout, True)
+            self.check_usable()
+            answer = question(self.journal)
+            lock.end(hold)
         except BaseException:
-            hold.failure = BaseException
+            hold.failed = True  # needs no stack, unlike the call
             lock.end(hold)
             raise
-        return plain
+        return answer
 
-    def commit(self) -> None:
-        table = self.table
-        if table.log:
-            self._committed, table.log = table.log, []  # no call here, so no signal handler
-            self.generation += 1
+    def describe(self, things: str) -> str:
+        if (refusal := self.refusal) is not None:
+            return str(refusal())
+        revision = self.journal.revision
+        if self.lock.stamp is None:
+            return "being written"
+        return f"{revision.size} {things}, generation {revision.generation}"
 
-    def announce(self, garbage: list[object]) -> None:
-        """Follows a commit, and is safe to repeat."""
-        if not self._committed:
-            return
-        garbage.append(self._committed)  # the old values may have finalisers
-        if listeners := self.listeners.copy():
-            changes = self.table.changes(self._committed)
-            for listener in listeners.values():
-                listener(self.generation, changes)
-        for bell in self.bells.copy():
-            bell.ring()
-        self._committed = []
+    def refuse_to_wait_if_holding(self) -> None:
+        if self.lock.is_reading() or self.lock.is_writing():
+            raise RuntimeError("cannot wait while this thread holds the lock: nobody could write")
 
-    def refuse_if_uncommitted(self, action: str) -> None:
-        """For a caller that holds a read, and so is the only one who can have a transaction."""
-        if self.open:
-            raise RuntimeError(f"cannot {action} inside write(): its changes may yet be undone")
+    # Versions
 
-    def _after_fork(self) -> None:
-        if not self.lock.is_writing():
-            self.table.changing = False
-        self.bells.clear()
+    def committed(self) -> Version:
+        """The last committed state, at once. All who ask within one generation share it."""
+        self.check_usable()
+        latest = self._latest
+        version = None if latest is None else latest()
+        if version is None or version.generation != self.journal.revision.generation:
+            version = last_committed(self.lock, self.journal)
+            self._latest = version.reference
+        return version
+
+    def present(self, _state: object) -> Version:
+        """A question for `read`, which waits until no other thread has a transaction open."""
+        if self.lock.stamp is None and self.open_blocks(self.lock.seat()):
+            raise RuntimeError(
+                "cannot take a version inside write(): its changes may yet be undone"
+            )
+        return self.committed()
+
+    # Writing
+
+    def put(self, key: Key, value: Value) -> None:
+        self.change(_PUT, key, value, True)
+
+    def pop(self, key: Key, default: object) -> Value:
+        value: Value = self.change(_POP, key, default, True)
+        return value
+
+    def change(self, step: Callable[[Transaction, A, B], T], a: A, b: B, wait: bool) -> T:
+        """Be a whole write block around `step`. Without `wait`, raise Busy rather than wait."""
+        lock = self.lock
+        transaction = Transaction(self, lock.seat(), None)
+        try:
+            if wait:
+                lock.acquire_write(transaction, None)
+            elif not lock.try_write(transaction):
+                lock.sweep()
+                raise Busy
+            transaction.open()
+            result = step(transaction, a, b)
+            lock.end(transaction)
+        except BaseException:
+            transaction.failed = True
+            lock.end(transaction)
+            raise
+        return result
 
 
-class Block(Generic[K]):
-    """What a store knows of an open transaction."""
+class Busy(Exception):
+    pass
 
-    __slots__ = ("cleared", "deleted", "mark", "shared", "spoiled")
 
-    def __init__(self, mark: int) -> None:
-        self.mark = mark  # the length of the log when it began
-        self.shared = False  # has changes that were not made through it
-        self.spoiled = False  # was undone because blocks ended out of order
-        # What cancels loads at the commit. The log leaves out deletes of absent keys.
-        self.deleted: list[K] = []
-        self.cleared = False
+class Reading(Hold, Source):
+    """One read block."""
 
-    def absorb(self, inner: Block[K]) -> None:
-        """Take over a block inside this one that has ended well."""
-        self.shared = True
-        self.deleted += inner.deleted
-        self.cleared |= inner.cleared
+    def __init__(self, cache: Shared, seat: Seat, origin: Origin) -> None:
+        Hold.__init__(self, seat, False, origin)
+        self._cache: Final = cache
+
+    def begin(self) -> object:
+        self._cache.check_usable()
+        return new_mapping(self._cache.view_kind, self)
+
+    def _journal(self) -> Journal:
+        if not self.held or self.failed:
+            raise RuntimeError(EXPIRED)
+        return self._cache.journal
+
+    def get(self, key: Any, default: object) -> Value:
+        return self._journal().contents.items.get(key, default)
+
+    def size(self) -> int:
+        return _size(self._journal())
+
+    def read(self, question: Callable[[State], T]) -> T:
+        return question(self._journal())
+
+    def describe(self, things: str) -> str:
+        journal = self._cache.journal
+        if not self.held:
+            return "ended"
+        return f"{_size(journal)} {things}, generation {journal.revision.generation}"
+
+
+def _size(journal: Journal) -> int:
+    return len(journal.contents.items)
+
+
+_PUT: Final[Callable[..., Any]] = Transaction.put
+_POP: Final[Callable[..., Any]] = Transaction.pop

@@ -1,136 +1,173 @@
-"""Immutable states of a cache, and waiting for one that satisfies a condition."""
+"""One committed state, read from today's contents and from notes on what has changed since.
+
+Readers take no lock. A writer notes an entry before it changes anything about it, and a reader
+looks at the contents before it looks at the notes. So what the first look misses, the second finds.
+"""
 
 from __future__ import annotations
 
-import math
 import weakref
 from collections.abc import Callable, Hashable
-from typing import Generic, NoReturn, Self, TypeVar
+from typing import Any, Final, TypeVar
 
-from rwcache._cache.callables import refuse_async
-from rwcache._cache.indexes import PastIndexes
-from rwcache._cache.mapping import OneState
-from rwcache._cache.store import Store
-from rwcache._locking import primitives
-from rwcache._locking.primitives import Bell
+from rwcache._cache.buckets import Index
+from rwcache._cache.contents import Entry, Notes
+from rwcache._cache.journal import Journal, Revision
+from rwcache._cache.loans import Loan
+from rwcache._cache.sources import Source, State
+from rwcache._cache.values import MISSING, Key, Missing, Value
+from rwcache._locking.raw import RawLock
 
-K = TypeVar("K")
-V = TypeVar("V")
 T = TypeVar("T")
 
 
-class _State(Generic[K, V]):
-    """It shares the table's dict. A writer that finds that dict still in use moves to a copy."""
-
-    __slots__ = ("__weakref__", "generation", "indexes", "items")
-
-    def __init__(self, store: Store[K, V]) -> None:
-        self.generation = store.generation
-        self.items = store.table.lend(_itself)
-        self.indexes = PastIndexes(store.table.indexes, self.items)
-
-    def lend(self, take: Callable[[dict[K, V]], T]) -> T:
-        return take(self.items)
-
-    def lookup(self, index: str, key: Hashable) -> list[V]:
-        return [self.items[each] for each in self.indexes.lookup_keys(index, key)]
-
-    def lookup_keys(self, index: str, key: Hashable) -> list[K]:
-        return self.indexes.lookup_keys(index, key)
-
-    def index_keys(self, index: str) -> list[Hashable]:
-        return self.indexes.index_keys(index)
-
-
-def _itself(items: dict[K, V]) -> dict[K, V]:
-    return items
-
-
-class CacheVersion(OneState[K, V]):
-    """What `RWCache.version()` gives: one committed state, indexes included. It holds no lock."""
-
-    __slots__ = ("__weakref__", "_state")
-
-    def __init__(self, state: _State[K, V]) -> None:
-        self._state = state
-
-    @property
-    def generation(self) -> int:
-        """The cache's generation when it was in this state."""
-        return self._state.generation
-
-    def _source(self) -> _State[K, V]:
-        return self._state
-
-    def __copy__(self) -> Self:
-        return self
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a version cannot be pickled or deep-copied: use its snapshot()")
-
-    def __repr__(self) -> str:
-        return f"<CacheVersion: {len(self)} items, generation {self.generation}>"
-
-
-class Versions(Generic[K, V]):
-    """All who ask within one generation share one state, so a writer has few to look after."""
-
-    __slots__ = ("_latest", "_store")
-
-    def __init__(self, store: Store[K, V]) -> None:
-        self._store = store
-        self._latest: weakref.ref[_State[K, V]] | None = None
-
-    def take(self) -> CacheVersion[K, V]:
-        self._store.offer_gil()
-        return self._publish(self._store.peek(self._current))
-
-    def _current(self) -> _State[K, V]:
-        self._store.refuse_if_uncommitted("take a version")
-        state = None if self._latest is None else self._latest()
-        if state is None or state.generation != self._store.generation:
-            return _State(self._store)
-        return state
-
-    def _publish(self, state: _State[K, V]) -> CacheVersion[K, V]:
-        """Only now is it known that no write overlapped the making of the state."""
-        self._latest = weakref.ref(state)
-        return CacheVersion(state)
-
-    def wait_for(
-        self,
-        predicate: Callable[[CacheVersion[K, V]], T | None],
-        timeout: float | None,
-        ask_every: float = math.inf,
-    ) -> T:
-        store = self._store
-        primitives.check_timeout(timeout)
-        if store.lock.is_reading() or store.lock.is_writing():
-            raise RuntimeError("cannot wait while this thread holds the lock: nobody could write")
-        deadline, bell = primitives.deadline_for(timeout), Bell()
+def try_read(lock: RawLock, journal: Journal, question: Callable[[Journal], T]) -> T | Missing:
+    """Ask without the lock. The answer counts if the stamp shows that no write overlapped (I3)."""
+    stamp = lock.stamp
+    if stamp is not None:
         try:
-            store.bells[bell] = None  # before the first look, so that no commit falls between
-            result = self._ask_until(predicate, deadline, bell, ask_every)
-        finally:
-            store.bells.pop(bell, None)
-        if result is None:
-            raise TimeoutError(f"the condition did not come true within {timeout:g} s")
-        return result
+            answer = question(journal)
+            if stamp is lock.stamp:
+                return answer
+        except (KeyError, RuntimeError):  # how contents that are changing show it
+            if stamp is lock.stamp:
+                raise
+    return MISSING
 
-    def _ask_until(
-        self,
-        predicate: Callable[[CacheVersion[K, V]], T | None],
-        deadline: float,
-        bell: Bell,
-        ask_every: float,
-    ) -> T | None:
-        while not (result := refuse_async(predicate(self._take_by(deadline)), "predicate")):
-            if (left := deadline - primitives.now()) <= 0:
-                return None
-            del result  # it may refer to the version, which would cost the next writer a copy
-            bell.wait(min(left, ask_every))
-        return result
 
-    def _take_by(self, deadline: float) -> CacheVersion[K, V]:
-        with self._store.overtaking_read.with_timeout(max(deadline - primitives.now(), 0)):
-            return self._publish(self._current())
+class Version(Notes, Source):
+    __slots__ = (
+        "_contents",
+        "_items",
+        "_journal",
+        "_lock",
+        "_noted_buckets",
+        "_size",
+        "reference",
+    )
+
+    def __init__(self, lock: RawLock, journal: Journal, revision: Revision) -> None:
+        """It is right only if `revision` is still the latest when this returns."""
+        super().__init__(revision.generation)
+        contents = revision.contents
+        self._lock: Final = lock
+        self._journal: Final = journal
+        self._contents: Final = contents
+        self._size: Final = revision.size
+        self._items: dict[Key, Value] | None = None  # made for the first loop that needs it
+        self._noted_buckets: Final[dict[Index, _NotedBuckets]] = {}
+        self.reference: Final[weakref.ref[Any]] = weakref.ref(self, contents.notes.pop)
+        self.removals_seen = contents.removals
+        contents.notes[self.reference] = None
+        for edit in revision.edits():  # what an open write has changed already
+            if edit.former is not None:
+                break
+            if edit.old is not None:
+                self.add(edit.old)
+
+    def get(self, key: object, default: object) -> Value:
+        any_key: Any = key
+        entry = self._contents.entries.get(any_key)
+        if entry is None or entry.generation > self.generation:
+            entry = self.by_key.get(any_key)
+            self._check_notes()
+        return default if entry is None else entry.value
+
+    def size(self) -> int:
+        return self._size
+
+    def describe(self, things: str) -> str:
+        return f"{self._size} {things}, generation {self.generation}"
+
+    def read(self, question: Callable[[State], T]) -> T:
+        """Until the next commit, the cache itself has the answer."""
+        revision = self._journal.revision
+        if revision.generation == self.generation and revision.log is None:
+            answer = try_read(self._lock, self._journal, question)
+            if not isinstance(answer, Missing) and self._journal.revision is revision:
+                return answer
+        answer = question(self)
+        self._check_notes()
+        return answer
+
+    def _check_notes(self) -> None:
+        """The collector clears weak references before it runs finalisers."""
+        if self.reference() is None and self.removals_seen != self._contents.removals:
+            raise RuntimeError("this version was garbage when the cache was last written")
+
+    def lend(self) -> Loan:
+        items = self._items
+        if items is None:
+            items = self._items = self.snapshot()
+        return Loan(items)
+
+    def snapshot(self) -> dict[Key, Value]:
+        entries = list(self._contents.entries.values()) + self.in_order
+        by_place = {entry.place: entry for entry in entries if entry.generation <= self.generation}
+        return {entry.key: entry.value for entry in [by_place[at] for at in sorted(by_place)]}
+
+    def values(self) -> list[Value]:
+        return list(self.lend().items.values())
+
+    def lookup(self, index: object, index_key: object) -> list[Value]:
+        return [entry.value for entry in self._filed(self._contents.index(index), index_key)]
+
+    def lookup_keys(self, index: object, index_key: object) -> list[Key]:
+        return [entry.key for entry in self._filed(self._contents.index(index), index_key)]
+
+    def index_keys(self, index: object) -> list[Hashable]:
+        named = self._contents.index(index)
+        found = dict.fromkeys([key for key in list(named.buckets) if self._has_any(named, key)])
+        return list(found | dict.fromkeys(list(self._noted(named))))
+
+    def _filed(self, index: Index, index_key: object) -> dict[Entry, None]:
+        found: dict[Entry, None] = {}
+        for key in list(index.bucket(index_key)):
+            if (entry := self._untouched(key)) is not None:
+                found[entry] = None
+        for noted in list(self._noted(index).get(index_key, ())):
+            found[noted] = None
+        return found
+
+    def _has_any(self, index: Index, index_key: object) -> bool:
+        try:  # the first key mostly settles it, so a large bucket need not be copied
+            for key in index.bucket(index_key):
+                if self._untouched(key) is not None:
+                    return True
+        except RuntimeError:  # a writer has changed the bucket
+            pass
+        return bool(self._filed(index, index_key))
+
+    def _untouched(self, key: Key) -> Entry | None:
+        """A noted key may have been in another bucket meanwhile, even if that was undone."""
+        entry = self._contents.entries.get(key)
+        if entry is None or entry.generation > self.generation or key in self.by_key:
+            return None
+        return entry
+
+    def _noted(self, index: Index) -> dict[object, dict[Entry, None]]:
+        noted = self._noted_buckets.setdefault(index, _NotedBuckets())
+        start = noted.filed
+        fresh = self.in_order[start:]
+        for entry in fresh:  # another reader may be doing the same, which does no harm
+            for index_key in index.each_of(entry.index_keys[index.position]):
+                if index_key is not None:
+                    noted.buckets.setdefault(index_key, {})[entry] = None
+        noted.filed = start + len(fresh)
+        return noted.buckets
+
+
+class _NotedBuckets:
+    """An index of the noted entries. Readers keep it, so that the writer need not."""
+
+    def __init__(self) -> None:
+        self.buckets: Final[dict[object, dict[Entry, None]]] = {}
+        self.filed = 0
+
+
+def last_committed(lock: RawLock, journal: Journal) -> Version:
+    while True:
+        revision = journal.revision
+        version = Version(lock, journal, revision)
+        if journal.revision is revision:
+            return version

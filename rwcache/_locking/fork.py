@@ -9,24 +9,21 @@ from collections.abc import Callable
 from typing import cast
 
 _serial = itertools.count()
-_repairs: dict[int, tuple[weakref.ref[object], Callable[[object], None]]] = {}
+_repairs: dict[int, tuple[weakref.ref[object], str]] = {}
 
 
 def register(method: Callable[[], None]) -> None:
-    """Call a bound method in each child, for as long as its object lives.
-
-    The calls come in order of registration, so a lock is repaired before what it guards.
-    """
-    bound, serial = cast(types.MethodType, method), next(_serial)
+    """Call a bound method in each child, for as long as its object lives."""
+    owner, serial = cast(types.MethodType, method).__self__, next(_serial)
     # A callback in C: one in Python would swallow a Ctrl-C that struck in it.
     forget = functools.partial(_repairs.pop, serial)
-    _repairs[serial] = weakref.ref(bound.__self__, forget), bound.__func__
+    _repairs[serial] = weakref.ref(owner, forget), method.__name__
 
 
 def _repair_all() -> None:
-    for reference, function in _repairs.copy().values():
+    for reference, name in _repairs.copy().values():
         if (survivor := reference()) is not None:
-            function(survivor)
+            getattr(survivor, name)()
 
 
 if hasattr(os, "register_at_fork"):

@@ -1,114 +1,77 @@
-"""Context managers whose every exit ends its own hold, on any thread and in any order.
+"""What `read()` and `write()` return, and the three ways in which Python code can enter it.
 
-`__exit__` is told nothing about which `__enter__` it belongs to, and one guard can serve many
-blocks at once. But a `with` statement looks `__exit__` up just before it calls `__enter__`, and
-keeps the result until the block ends. So the lookup makes the hold, and returns an exit that is
-bound to it; `__enter__` then acquires that hold.
-
-An exit in Python can die before its first line: a signal handler raises, or the stack is full.
-Nothing here tries to prevent that. The hold is then abandoned, and `RawLock.sweep` ends it.
+A `with` statement looks the methods up on the type, for one guard. ExitStack takes them from the
+class. An explicit `guard.__exit__` finds the guard's own attribute, so looking changes nothing.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+import threading
 from collections.abc import Callable
-from sys import getrefcount
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
-from rwcache._locking.holds import UNREFERENCED, Failure, Hold
+from rwcache._locking.blocks import EnterLookup, Entrance, ExitLookup
+from rwcache._locking.holds import Hold
 from rwcache._locking.primitives import check_timeout
-from rwcache._locking.raw import RawLock
 
 P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R")
 W = TypeVar("W")
 
+_RUNS_LATER = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
+_this_thread = threading.local()  # nothing can switch green threads between a lookup and its use
 
-class ExitLookup(property):
-    """An `__exit__` that is chosen on lookup. ExitStack calls it through the class."""
 
-    def __call__(self, guard: object, *exc_info: object) -> object:
-        return self.__get__(guard)(*exc_info)
+class _ClassExit:
+    """ExitStack looks one up just before it enters, so each can belong to one hold."""
+
+    def __init__(self) -> None:
+        self.hold: Hold | None = None
+        _this_thread.exit = self
+
+    def __call__(self, guard: Guard[Any], kind: object, error: object, trace: object) -> None:
+        if self.hold is not None and self.hold.origin is guard.entrance:
+            self.hold.leave(kind, error, trace)
+        else:
+            guard.entrance.exit_by_hand(kind, error, trace)
+
+
+def _enter_through_class(guard: Guard[Any]) -> object:
+    exit, hold = vars(_this_thread).pop("exit", None), guard.entrance.new_hold()
+    if exit is not None:
+        exit.hold = hold
+    return guard.entrance.enter(hold)
 
 
 class Guard(Generic[T]):
-    """Once the lock is held, `as` binds `wrap(begin(hold))`. Either may be left out."""
+    """Holds the lock for a `with` block, or for each call of a function that it decorates."""
 
-    __slots__ = ("begin", "by_hand", "lock", "overtake", "timeout", "wrap", "write")
-
-    def __init__(
-        self,
-        lock: RawLock,
-        write: bool,
-        begin: Callable[[Hold], object] | None = None,
-        wrap: Callable[[Any], T] | None = None,
-        timeout: float | None = None,
-        overtake: bool = False,
-    ) -> None:
-        self.lock, self.write, self.begin, self.wrap = lock, write, begin, wrap
-        self.timeout, self.overtake = timeout, overtake
-        self.by_hand = False  # has been entered without a `with` statement
-
-    def with_timeout(self, timeout: float | None) -> Guard[T]:
-        check_timeout(timeout)
-        return Guard(self.lock, self.write, self.begin, self.wrap, timeout, self.overtake)
-
-    def giving(self, wrap: Callable[[T], R]) -> Guard[R]:
-        return Guard(self.lock, self.write, self.begin, wrap, self.timeout, self.overtake)
-
-    def look_up_exit(self) -> Callable[..., None] | None:
-        seat = self.lock.seats.seat
-        hold = seat.spare
-        if (
-            hold is None
-            or getrefcount(hold.exit) != UNREFERENCED
-            or hold.guard is not None
-            or hold.retired
-        ):
-            hold = Hold(seat)
-            hold.exit = new_exit(self.lock, hold)
-            seat.spare = hold
-        hold.guard, hold.write = self, self.write
-        seat.pending = hold
-        return hold.exit
-
-    def __enter__(self) -> T:
-        lock = self.lock
-        seat = lock.seats.seat
-        hold = seat.pending
-        seat.pending = None
-        if hold is None or hold.guard is not self or getrefcount(hold.exit) == UNREFERENCED:
-            hold, self.by_hand = Hold(seat, self.write, self), True
-        begin = self.begin
-        try:
-            if self.write:
-                lock.acquire_write(hold, self.timeout)
-            else:
-                if begin is not None and self.timeout != 0:
-                    lock.courtesy.offer(seat)
-                if not lock.gate and not lock.waiters.writers:
-                    lock.readers.append(hold)
-                    hold.held = lock.stamp is not None
-                if not hold.held:
-                    lock.acquire_read(hold, self.timeout, self.overtake)
-            if begin is None:
-                return None  # type: ignore[return-value]
-            return begin(hold) if self.wrap is None else self.wrap(begin(hold))  # type: ignore[return-value]
-        except BaseException:
-            hold.retired, hold.failure = True, BaseException  # needs no stack, unlike the call
-            hold.guard = hold.exit = None
-            lock.end(hold)
-            raise
+    def __init__(self, entrance: Entrance) -> None:
+        self.entrance, self.by_hand = entrance, entrance.by_hand
+        self.enter_statement = entrance.enter_statement
+        self.__enter__ = entrance.enter_by_hand  # type: ignore[method-assign, assignment]
+        self.__exit__ = entrance.exit_by_hand  # type: ignore[method-assign, assignment]
 
     if TYPE_CHECKING:
 
+        def __enter__(self) -> T: ...
         def __exit__(self, *exc_info: object) -> None: ...
 
     else:
-        __exit__ = ExitLookup(look_up_exit)
+        __enter__ = EnterLookup(_enter_through_class)
+        __exit__ = ExitLookup(_ClassExit)
+
+    def with_timeout(self, timeout: float | None) -> Guard[T]:
+        check_timeout(timeout)
+        old = self.entrance
+        return Guard(Entrance(old.lock, old.protected, old.write, timeout, old.wrap))
+
+    def giving(self, wrap: Callable[[T], R]) -> Guard[R]:
+        old = self.entrance
+        return Guard(Entrance(old.lock, old.protected, old.write, old.timeout, wrap))
 
     def __call__(self, function: Callable[P, R]) -> Callable[P, R]:
         """Hold the lock for each call of `function`."""
@@ -129,75 +92,14 @@ class Guard(Generic[T]):
         return locked
 
 
-_RUNS_LATER = (inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction)
-
-
-def new_exit(lock: RawLock, hold: Hold) -> Callable[..., None]:
-    """Not a method or closure: a traceback would refer to those, and hide an abandoned hold."""
-    return functools.partial(_leave, lock, hold)
-
-
-def _leave(lock: RawLock, hold: Hold, kind: Failure | None, _error: object, _trace: object) -> None:
-    """The exit of the statement that `hold` was made for."""
-    if hold.held and not hold.write:
-        hold.held = False
-        hold.value = None
-        lock.readers.remove(hold)
-        if lock.waiters.bells and not lock.readers:
-            lock.waiters.wake()
-    elif hold.held:
-        _end(lock, hold, kind)
-    else:  # it was never entered, so `__enter__` and `__exit__` are being called by hand
-        guard, hold.guard = hold.guard, None
-        _end(lock, _entered_by_hand(lock, hold, guard), kind)
-    if hold.retired or hold is not hold.seat.spare:
-        hold.exit = None  # it refers to the hold, and the collector need not find that out
-    hold.guard = None
-
-
-def _end(lock: RawLock, hold: Hold, kind: Failure | None) -> None:
-    if not hold.write or hold.seat is lock.seats.seat:
-        lock.end(hold, kind)
-        return
-    lock.end(hold, GeneratorExit)
-    if kind is not GeneratorExit:  # which undoes a block on any thread, and so is no surprise
-        raise RuntimeError(
-            f"a write block that began on the thread {hold.seat.name!r} ended on another: "
-            "it has been undone, and the lock released"
-        )
-
-
-def _entered_by_hand(lock: RawLock, lookup: Hold, guard: object) -> Hold:
-    """The hold that a hand-called `__exit__` means, as ExitStack's is."""
-    writes = [hold for seat in lock.gate.copy() for hold in seat.writes.copy()]
-    holds = [hold for hold in (writes if lookup.write else lock.readers.copy()) if hold.held]
-    here = [hold for hold in holds if hold.seat is lookup.seat]
-    anywhere = [hold for hold in holds if hold.guard is guard and hold.exit is None]
-    for found in (
-        [hold for hold in here if hold in anywhere],
-        anywhere if len(anywhere) == 1 else [],  # it began on another thread
-        # `lock.read().__exit__(...)` may end what another `lock.read().__enter__()` began.
-        [hold for hold in here if hold.exit is None and _is_like(hold.guard, guard)],
-        [hold for hold in here if hold.guard is guard],
-    ):
-        if found:
-            return found[-1]
-    raise RuntimeError("cannot release a lock that this thread does not hold")
-
-
-def _is_like(other: object, guard: object) -> bool:
-    """An exit that is called a second time no longer knows its guard."""
-    return isinstance(other, Guard) and other.begin is getattr(guard, "begin", other.begin)
-
-
 class Guarded(Generic[R, W]):
     """`read()` and `write()`, for the lock and for what is built on it.
 
     Each returns one guard again and again. But a hand-called exit has only its guard to go by,
-    so once that has been entered by hand, every call gets a guard of its own.
+    so while that one is entered by hand, every call gets a guard of its own.
     """
 
-    __slots__ = ("_read_guard", "_write_guard")
+    __slots__ = ()
     _read_guard: Guard[R]
     _write_guard: Guard[W]
 

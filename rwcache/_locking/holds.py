@@ -3,118 +3,115 @@
 from __future__ import annotations
 
 import sys
-import threading
-from collections.abc import Callable, Container
-from sys import getrefcount
-from types import SimpleNamespace
-from typing import Protocol
+from collections.abc import Callable
+from typing import Final
 
 from rwcache._locking import primitives
+from rwcache._mypyc import mypyc_attr
 
-Failure = type[BaseException]
-
-ANY_TASK = object()
-# What `getrefcount(hold.exit)` gives when only the hold itself refers to its exit.
-_sample = SimpleNamespace(exit=object())
-UNREFERENCED = getrefcount(_sample.exit)
+ANY_TASK: Final = object()
+_getrefcount: Final[Callable[[object], int]] = sys.getrefcount
 
 
+@mypyc_attr(weakrefs=True)
 class Seat:
     """What one lock knows about one thread. Thread ids are reused; seats are not."""
 
-    __slots__ = (
-        "__weakref__",
-        "brief",
-        "cpu_time",
-        "garbage",
-        "looked_at",
-        "mutex",
-        "name",
-        "pending",
-        "spare",
-        "writes",
-    )
-
-    def __init__(self) -> None:
-        self.name = primitives.thread_name()  # the thread's object would keep a greenlet alive
-        self.writes: list[Hold] = []  # nested, or the first one on its way in
+    def __init__(self, name: str) -> None:
+        self.name: Final = name  # the thread's object would keep a greenlet alive
+        self.writes: tuple[Hold, ...] = ()  # nested, or the first one on its way in
         self.mutex = primitives.new_mutex()  # lets another thread end one of those safely
+        # While these are equal the thread has no read, and need not search for one.
+        self.reads_begun = 0
+        self.reads_ended = 0
         self.garbage: list[object] = []  # dropped once the write lock is released
         self.pending: Hold | None = None  # passes from a statement's `__exit__` to its `__enter__`
-        self.spare: Hold | None = None  # reused by one statement after another
-        self.brief: Hold | None = None  # reused by one plain write after another
-        self.looked_at = self.cpu_time = 0.0  # see gil.py
+        self.is_waiting = False
+        self.looked_at = 0.0  # these two are for gil.py
+        self.cpu_time = 0.0
+
+    def add_write(self, hold: Hold) -> None:
+        while True:  # a finaliser can end a write while we make the tuple
+            before = self.writes
+            after = (*before, hold)
+            if self.writes is before:
+                self.writes = after
+                return
+
+    def remove_inner_write(self, hold: Hold) -> bool:
+        """Return False if it is the only one, since that must release the lock."""
+        while len(before := self.writes) != 1 or before[0] is not hold:
+            after = tuple([other for other in before if other is not hold])
+            if self.writes is before:
+                self.writes = after
+                return True
+        return False
+
+
+class Origin:
+    """What a hold was taken through."""
+
+    def leave(self, hold: Hold, kind: object) -> None:
+        raise NotImplementedError
 
 
 class Hold:
     """One acquisition. Whatever ends it has this object, so it can end no other."""
 
-    __slots__ = (
-        "exit",
-        "failure",
-        "guard",
-        "held",
-        "on_end",
-        "retired",
-        "seat",
-        "task",
-        "value",
-        "write",
-    )
+    held = False  # until then it is only announced
+    alone = False  # no other thread can end it, or a write around it
+    failed = False  # from then on any thread may end it, and a write is undone
+    cut_off = False  # it failed while it was suspended, as in a generator that is closed
+    task: object = ANY_TASK  # the task or greenlet that began a write
+    exit: Callable[[object, object, object], None] | None = None  # its statement will call this
 
-    def __init__(self, seat: Seat, write: bool = False, guard: object = None) -> None:
-        self.seat = seat
-        self.write = write
-        self.guard = guard  # what it was taken through
-        self.held = False  # until then it is only announced
-        self.task: object = ANY_TASK  # the asyncio task or greenlet that began a write
-        self.value: object = None  # what a read block gave its body; None once it has ended
-        # Commits a write, or undoes it if given a failure. Called until it returns.
-        self.on_end: Callable[[Failure | None], None] | None = None
-        self.exit: Callable[..., None] | None = None  # what its `with` statement will call
-        self.failure: Failure | None = None  # once set, any thread may end the hold
-        self.retired = False  # must not be reused
+    def __init__(self, seat: Seat, write: bool, origin: Origin | None) -> None:
+        self.seat: Final = seat
+        self.write: Final = write
+        self.origin: Final = origin  # None if no code of the user's can end it
 
-    def is_abandoned(self, holds: Container[Hold]) -> bool:
-        """Whether this member of `holds` has failed, or has lost the statement that would end it.
+    # For the layer that has data to protect.
+
+    def begin(self) -> object:
+        """Called once the lock is held. Return what `as` binds."""
+        return None
+
+    def finish(self) -> object:
+        """Commit or undo a write, and return what is garbage now. Called until it returns."""
+        return None
+
+    def orphan(self) -> None:
+        """Its thread did not survive a fork."""
+        self.failed = True
+
+    def leave(self, kind: object, _error: object, _trace: object) -> None:
+        """The `__exit__` of the statement that it was made for."""
+        if self.origin is not None:
+            self.origin.leave(self, kind)
+
+    def is_abandoned(self) -> bool:
+        """Whether it has failed, or has lost the statement that would end it.
 
         A `with` statement refers to its exit until it has called it. If nothing else does and the
         hold is still there, then that call was cut short, or there was no stack left to make it.
+        Without the GIL a count can read too low, but only after another thread has dropped one
+        of the two references. The block is over by then.
         """
-        if self.failure is None and getrefcount(self.exit) == UNREFERENCED:
-            self.retired = True  # now its thread cannot reuse it between the next two looks
-            if self in holds and getrefcount(self.exit) == UNREFERENCED:
-                self.failure = BaseException
-        return self.failure is not None
+        if _references(self) == _ONLY_ITS_OWN:
+            self.failed = True
+        return self.failed
 
 
-class Seats(Protocol):
-    seat: Seat  # the calling thread's
+def _references(hold: Hold) -> int:
+    return _getrefcount(hold.exit)
 
 
-def new_seats(on_new: Callable[[Seat], None]) -> Seats:
-    class FirstUse:
-        def __get__(self, seats: object, _owner: type) -> Seat:
-            seat: Seat = vars(seats).setdefault("seat", Seat())
-            on_new(seat)
-            return seat
-
-    # Made now, because eventlet replaces threading.local when it patches.
-    seats: Seats = type("Seats", (threading.local,), {"seat": FirstUse()})()
-    return seats
+def _calibrate() -> int:
+    hold = Hold(Seat(""), False, None)
+    hold.exit = hold.leave
+    count = _references(hold)
+    hold.exit = None
+    return count
 
 
-def current_task() -> object:
-    """The greenlet or asyncio task that runs on this thread, or None for the thread's own code."""
-    modules = sys.modules
-    try:
-        if (greenlet := modules.get("greenlet")) and (green := greenlet.getcurrent()).parent:
-            return green
-    except AttributeError:  # another thread is importing it, so ours cannot be using it
-        pass
-    try:
-        if (asyncio := modules.get("asyncio")) and (loop := asyncio._get_running_loop()):
-            return asyncio.current_task(loop)
-    except AttributeError:  # likewise
-        pass
-    return None
+_ONLY_ITS_OWN: Final = _calibrate()

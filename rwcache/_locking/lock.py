@@ -1,15 +1,18 @@
 """RWLock: the public face of the raw lock."""
 
+from collections.abc import Sequence
 from typing import Literal, NoReturn
 
+from rwcache._locking.blocks import Entrance, Protected
 from rwcache._locking.guards import Guard, Guarded
-from rwcache._locking.holds import Hold
+from rwcache._locking.holds import Hold, Origin
 from rwcache._locking.primitives import check_timeout
 from rwcache._locking.queues import BACKENDS
 from rwcache._locking.raw import RawLock
-from rwcache._locking.statistics import LockStatistics, describe
+from rwcache._locking.statistics import LockStatistics
 
-_EXPLICIT = object()  # in place of a guard, on the holds of acquire_read and acquire_write
+_EXPLICIT = Origin()  # of the holds of acquire_read and acquire_write
+_NO_DATA = Protected()
 
 
 class RWLock(Guarded[None, None]):
@@ -17,17 +20,20 @@ class RWLock(Guarded[None, None]):
 
     `backend` decides the order of waiting threads: "fair", "write" and "read" come from
     readerwriterlock, "oslo" from oslo.concurrency. A writer that has waited `warn_after`
-    seconds logs who holds the lock; None turns that off.
+    seconds logs who holds the lock; None turns that off. With `yield_gil`, a cache's busy readers
+    let writers have the GIL.
     """
 
-    def __init__(self, backend: str = "fair", *, warn_after: float | None = 5.0) -> None:
+    def __init__(
+        self, backend: str = "fair", *, warn_after: float | None = 5.0, yield_gil: bool = True
+    ) -> None:
         if backend not in BACKENDS:
             raise ValueError(f"unknown backend {backend!r}: choose from {', '.join(BACKENDS)}")
         check_timeout(warn_after, "warn_after")
         self._backend = backend
-        self._raw = RawLock(backend, warn_after)
-        self._read_guard = Guard(self._raw, False)
-        self._write_guard = Guard(self._raw, True)
+        self._raw = RawLock(backend, warn_after, bool(yield_gil))
+        self._read_guard = Guard(Entrance(self._raw, _NO_DATA, False))
+        self._write_guard = Guard(Entrance(self._raw, _NO_DATA, True))
 
     @property
     def backend(self) -> str:
@@ -42,10 +48,10 @@ class RWLock(Guarded[None, None]):
         return self._acquire(True, timeout)
 
     def release_read(self) -> None:
-        self._release(self._raw.reads_of(self._raw.seats.seat), "read")
+        self._release(self._raw.reads_of(self._raw.seat()), "read")
 
     def release_write(self) -> None:
-        self._release(list(self._raw.seats.seat.writes), "write")
+        self._release(self._raw.seat().writes, "write")
 
     def is_reading(self) -> bool:
         """Whether the calling thread holds a read, be it inside a write."""
@@ -60,7 +66,7 @@ class RWLock(Guarded[None, None]):
         return self._raw.statistics()
 
     def __repr__(self) -> str:
-        return f"<RWLock {self._backend}: {describe(self.statistics())}>"
+        return f"<RWLock {self._backend}: {self._raw.describe()}>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an RWLock cannot be copied or pickled: share it, or make a new one")
@@ -68,18 +74,18 @@ class RWLock(Guarded[None, None]):
     def _acquire(self, write: bool, timeout: float | None) -> Literal[True]:
         check_timeout(timeout)
         raw = self._raw
-        hold = Hold(raw.seats.seat, write, _EXPLICIT)
+        hold = Hold(raw.seat(), write, _EXPLICIT)
         try:
-            (raw.acquire_write if write else raw.acquire_read)(hold, timeout)
+            raw.acquire_write(hold, timeout) if write else raw.acquire_read(hold, timeout, False)
             return True
         except BaseException:
-            hold.failure = BaseException
+            hold.failed = True
             raw.end(hold)
             raise
 
-    def _release(self, holds: list[Hold], mode: str) -> None:
+    def _release(self, holds: Sequence[Hold], mode: str) -> None:
         for hold in reversed(holds):
-            if hold.guard is _EXPLICIT and hold.held and hold.failure is None:
+            if hold.origin is _EXPLICIT and hold.held and not hold.failed:
                 self._raw.end(hold)
                 return
         raise RuntimeError(f"release_{mode}() without an acquire_{mode}() on this thread")

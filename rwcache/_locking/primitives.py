@@ -1,17 +1,22 @@
 """Every clock and mutex of the lock and the cache, so that one place says what they run on."""
 
 import _thread
+import functools
 import sys
+import sysconfig
 import threading
 import time
 import types
 from collections.abc import Callable
-from typing import Protocol, TypeVar, TypeVarTuple
+from typing import Protocol
 
-T = TypeVar("T")
-Ts = TypeVarTuple("Ts")
 
-now = time.monotonic
+def real_clock() -> Callable[[], float]:
+    """The clock of `Event.wait`, which freezegun spares. It replaces our globals, though."""
+    return threading._time  # type: ignore[attr-defined, no-any-return]
+
+
+now: Callable[[], float] = functools.partial(real_clock())
 
 
 class Latch(Protocol):
@@ -20,7 +25,7 @@ class Latch(Protocol):
 
 
 def is_patched() -> bool:
-    """Whether eventlet has turned threads into green ones."""
+    """Whether eventlet or gevent has turned threads into green ones."""
     return not isinstance(threading.get_ident, types.BuiltinFunctionType)
 
 
@@ -35,6 +40,11 @@ def has_gil() -> bool:
     return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
+def is_free_threaded_build() -> bool:
+    """Even if the GIL has been switched on."""
+    return hasattr(sys, "_is_gil_enabled") and bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+
+
 def sleep(seconds: float) -> None:
     time.sleep(seconds)  # looked up now, because eventlet replaces it
 
@@ -43,31 +53,12 @@ def new_latch() -> Latch:
     return threading.Lock()  # looked up now, because eventlet replaces it
 
 
-def new_owned_latch() -> _thread.RLock:
-    """One that only its holder can release, and that others may wait for as long as they like."""
-    return threading.RLock()
-
-
 def new_mutex() -> _thread.RLock:
     """For short sections that never wait. Use it through `exclusively`.
 
     Green threads all count as one owner, which is enough: they switch only where they wait.
     """
     return _thread.RLock()
-
-
-def exclusively(mutex: _thread.RLock, function: Callable[[*Ts], T], *args: *Ts) -> T:
-    """Not a `with` block: on 3.14, a signal handler can raise between its acquire and its body."""
-    if mutex._is_owned():  # type: ignore[attr-defined]
-        return function(*args)
-    try:
-        mutex.acquire()
-        return function(*args)
-    finally:
-        try:  # noqa: SIM105 - the release is C code, and safe only as the first call
-            mutex.release()
-        except RuntimeError:  # the acquire was interrupted
-            pass
 
 
 class Bell:
@@ -89,12 +80,9 @@ class Bell:
 
     def wait(self, seconds: float) -> bool:
         """Return whether it rang in time."""
-        return self._latch.acquire(True, timeout_for(seconds))
-
-
-def timeout_for(seconds: float) -> float:
-    """Any number of seconds, in the form that `Lock.acquire` takes."""
-    return -1 if seconds >= threading.TIMEOUT_MAX else max(seconds, 0)
+        return self._latch.acquire(
+            True, -1 if seconds >= threading.TIMEOUT_MAX else max(seconds, 0)
+        )
 
 
 def check_timeout(timeout: float | None, name: str = "timeout") -> None:
@@ -108,3 +96,9 @@ def check_timeout(timeout: float | None, name: str = "timeout") -> None:
 
 def deadline_for(timeout: float | None) -> float:
     return float("inf") if timeout is None else now() + timeout
+
+
+def need_frames(count: int) -> None:
+    """Raise RecursionError now, unless the stack has room for that many calls."""
+    if count:
+        need_frames(count - 1)

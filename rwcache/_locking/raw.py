@@ -5,143 +5,169 @@ then looks at `readers`. Each announces itself before it looks for the other, so
 them sees the other and waits. I1 to I6 are the invariants of docs/architecture.md.
 """
 
-import contextlib
-import operator
+import sys
 import threading
+from collections.abc import Sequence
+from typing import Any, Final
 
 from rwcache._locking import fork, primitives
-from rwcache._locking.gil import Courtesy
-from rwcache._locking.holds import ANY_TASK, Failure, Hold, Seat, current_task, new_seats
-from rwcache._locking.primitives import exclusively
-from rwcache._locking.statistics import LockStatistics, LockUser, Meter
-from rwcache._locking.waiting import Wait, Waiters
+from rwcache._locking.atomic import discard, exclusively, renewed
+from rwcache._locking.gil import GilPolicy
+from rwcache._locking.holds import ANY_TASK, Hold, Seat
+from rwcache._locking.queues import BACKENDS
+from rwcache._locking.statistics import MOST_NAMED, LockStatistics, LockUser, describe
+from rwcache._locking.tasks import current_task
+from rwcache._locking.waiting import Wait, Waitable, Waiters
+from rwcache._mypyc import mypyc_attr
 from rwcache.errors import LockUpgradeError
 
-_HAS_GIL = primitives.has_gil()
-_is_held = operator.attrgetter("held")
-_REENTERED = (
+_HAS_GIL: Final = primitives.has_gil()
+_THREADING: Final[dict[str, object]] = vars(threading)
+_REENTERED: Final = (
     "a signal handler or finaliser used the lock while its thread was acquiring or releasing it"
 )
 
 
-class RawLock:
+@mypyc_attr(weakrefs=True)
+class RawLock(Waitable):
     """Whether an `acquire_*` returns or raises, its caller owes an `end` of that hold."""
 
-    __slots__ = (
-        "__weakref__",
-        "courtesy",
-        "gate",
-        "get_ident",
-        "meter",
-        "readers",
-        "seats",
-        "stamp",
-        "waiters",
-        "written_from",
-    )
-
-    def __init__(self, backend: str, warn_after: float | None) -> None:
+    def __init__(self, backend: str, warn_after: float | None, yield_gil: bool) -> None:
         # append(), remove() and copy() are atomic, with or without the GIL. A search is not.
         self.readers: list[Hold] = []
         self.gate: list[Seat] = []  # only the first of these threads may write (I1)
-        self.stamp: object = object()  # None during a write, and a new object after it (I3)
-        self.written_from = 0.0
-        self.meter = Meter()
-        self.waiters = Waiters(backend, warn_after, self.meter)
-        self.courtesy = Courtesy()
-        self.seats = new_seats(self.courtesy.welcome)
-        self.get_ident = threading.get_ident  # eventlet replaces it when it patches
-        fork.register(self._after_fork)
+        self.stamp: object = []  # None during a write, and a new object after it (I3)
+        self.waiters: Final = Waiters(BACKENDS[backend](), warn_after)
+        self.gil: Final = GilPolicy(yield_gil)
+        # Readers do not stay in the library, so it cannot know that they may be joined.
+        self._readers_join: Final = backend == "read"
+        self._local: Final[Any] = threading.local()
+        self._get_ident: Final[object] = threading.get_ident  # patching replaces both of these
+        self._is_used = False
+        self._clock: Final = primitives.real_clock()
+        self._written_from = 0.0
+        self._total_write = 0.0
+        self._longest_write = 0.0
+
+    def seat(self) -> Seat:
+        """The calling thread's."""
+        try:
+            seat: Seat = self._local.seat
+        except AttributeError:
+            return self._new_seat()
+        return seat
+
+    def _new_seat(self) -> Seat:
+        if not self._is_used:  # so a lock that nobody has used costs a fork nothing
+            fork.register(self._after_fork)
+            self._is_used = True
+        seat: Seat = vars(self._local).setdefault("seat", Seat(primitives.thread_name()))
+        self.gil.welcome(seat)
+        return seat
 
     # Reading
 
-    def acquire_read(self, hold: Hold, timeout: float | None, overtake: bool = False) -> None:
+    def acquire_read(self, hold: Hold, timeout: float | None, overtake: bool) -> None:
         """With `overtake`, wait only for a write that is under way, and behind nobody."""
+        announced = not self.gate and not self.waiters.writers
+        if announced:
+            self._announce(hold)
+            if self.stamp is not None:
+                hold.held = True
+                return
+        self._read_when_busy(hold, timeout, overtake, announced)
+
+    def _announce(self, hold: Hold) -> None:
+        hold.seat.reads_begun += 1
+        self.readers.append(hold)
+
+    def reads_of(self, seat: Seat) -> list[Hold]:
+        if seat.reads_begun == seat.reads_ended:
+            return []
+        return [hold for hold in self.readers.copy() if hold.seat is seat]
+
+    def _read_when_busy(
+        self, hold: Hold, timeout: float | None, overtake: bool, announced: bool
+    ) -> None:
         self.sweep()
-        if self._nests(hold, self.readers):
+        if self._nests(hold):
             return
         # A writer may be waiting for this thread's reads, so they must not wait for it (I5).
         mine = self.reads_of(hold.seat)
-        no_writer = not self.gate and not self.waiters.writers
-        if no_writer or mine or overtake or self.waiters.prefers == "readers":
-            if hold not in mine:
-                self.readers.append(hold)
-            if self.stamp is not None or any(map(_is_held, mine)):
+        skips_queue = bool(mine) or overtake or (self._readers_join and self.stamp is not None)
+        if skips_queue:
+            if not announced:
+                self._announce(hold)
+            if self.stamp is not None or any(other.held for other in mine):
                 hold.held = True
                 return
         wait = self._new_wait(hold, timeout)
-        wait.run(lambda: self._wait_to_read(hold, wait))
 
-    def _wait_to_read(self, hold: Hold, wait: Wait) -> bool:
-        def announce() -> bool:
-            if not wait.until(lambda: not self.gate.copy()):
-                return False
-            if self.waiters.writers and self.waiters.prefers == "writers":
-                return False  # they came while we waited: let the queue decide again
-            self.readers.append(hold)
-            return True
+        def announce_in_turn() -> bool:
+            if is_free := wait.until(lambda: not self.gate.copy()):
+                self._announce(hold)
+            return is_free
 
-        announced = hold in self.readers.copy() or wait.in_turn(announce)
-        hold.held = announced and wait.until(lambda: self.stamp is not None)
-        return hold.held
+        def acquire() -> bool:
+            if skips_queue or wait.in_turn(announce_in_turn):
+                hold.held = wait.until(lambda: self.stamp is not None)
+            return hold.held
 
-    def release_read(self, hold: Hold) -> None:
+        wait.run(acquire)
+
+    def _release_read(self, hold: Hold) -> None:
         hold.held = False
-        hold.value = None
-        with contextlib.suppress(ValueError):
-            self.readers.remove(hold)
+        if discard(self.readers, hold):  # it may not have got that far, or have been ended already
+            hold.seat.reads_ended += 1  # if two threads race here, the count is only too low
+        hold.exit = None
         if self.waiters.bells and not self.readers:
             self.waiters.wake()
 
     # Writing
 
     def acquire_write(self, hold: Hold, timeout: float | None) -> None:
-        if threading.get_ident is not self.get_ident:
+        if hold.origin is not None:
+            hold.task = current_task()
+        if not self.try_write(hold):
+            self._write_when_busy(hold, timeout)
+
+    def try_write(self, hold: Hold) -> bool:
+        """Take the lock if it is free and nobody waits."""
+        if _THREADING["get_ident"] is not self._get_ident:
             raise RuntimeError("this lock was made before threading was patched: patch first")
         seat = hold.seat
-        hold.task = current_task()
-        if not seat.writes and self._write_at_once(hold):
-            return
+        if seat.writes or self.waiters.everyone:
+            return False
+        seat.writes = (hold,)  # first, so that a seat at the gate always leads to a hold
+        self.gate.append(seat)
+        if self.gate[0] is seat and self._shut_out_readers(hold):
+            return True
+        self._release_write(hold)  # the gate must be free for those ahead of us in the queue
+        return False
+
+    def _write_when_busy(self, hold: Hold, timeout: float | None) -> None:
         self.sweep()
-        if self._nests(hold, seat.writes):
+        seat = hold.seat
+        if self._nests(hold):
             return
         if self.reads_of(seat):
             raise upgrade_error()
         only_readers = not self.gate and not self.waiters.writers
-        if (
-            only_readers
-            and timeout != 0
-            and self.courtesy.step_back()
-            and self._write_at_once(hold)
-        ):
+        if only_readers and timeout != 0 and self.gil.step_back() and self.try_write(hold):
             return
         wait = self._new_wait(hold, timeout)
-        wait.run(lambda: wait.in_turn(lambda: self._write_in_turn(hold, wait)))
 
-    def _write_at_once(self, hold: Hold) -> bool:
-        if not self.try_write(hold):
-            self.release_write(hold)  # the gate must be free for those ahead of us in the queue
-        return hold.held
+        def write_in_turn() -> bool:
+            seat.writes = (hold,)
+            self.gate.append(seat)
+            if not wait.until(lambda: self.gate.copy()[0] is seat):
+                return False
+            start = primitives.now()
+            admitted = wait.until(lambda: not self.readers.copy() and self._shut_out_readers(hold))
+            wait.on_readers += primitives.now() - start
+            return admitted
 
-    def try_write(self, hold: Hold) -> bool:
-        """Go as far as is possible without waiting. Even after a False, `hold` must be released."""
-        waiters, seat = self.waiters, hold.seat
-        if waiters.writers or waiters.readers:
-            return False
-        seat.writes.append(hold)  # first, so that a seat at the gate always leads to a hold
-        self.gate.append(seat)
-        return self.gate[0] is seat and self._shut_out_readers(hold)
-
-    def _write_in_turn(self, hold: Hold, wait: Wait) -> bool:
-        seat = hold.seat
-        seat.writes.append(hold)
-        self.gate.append(seat)
-        if not wait.until(lambda: self.gate.copy()[0] is seat):
-            return False
-        start = primitives.now()
-        admitted = wait.until(lambda: not self.readers.copy() and self._shut_out_readers(hold))
-        wait.on_readers += primitives.now() - start
-        return admitted
+        wait.run(lambda: wait.in_turn(write_in_turn))
 
     def _shut_out_readers(self, hold: Hold) -> bool:
         if self.readers:
@@ -149,144 +175,168 @@ class RawLock:
         self.stamp = None
         # Without the GIL, copy() takes the list's mutex, which orders it after a reader's entry.
         if self.readers if _HAS_GIL else self.readers.copy():
-            self.stamp = object()
+            self.stamp = []
             self.waiters.wake()  # a reader may have seen the None
             return False
-        self.written_from = primitives.now()
-        hold.held = True
+        self._written_from = self._clock()
+        hold.held, hold.alone = True, hold.origin is None
         return True
 
-    def release_write(self, hold: Hold) -> list[object] | None:
+    def _release_write(self, hold: Hold) -> object:
         """Safe to repeat. Return the garbage, for the caller to drop when it holds no mutex."""
-        seat = hold.seat
-        writes = seat.writes
+        seat, waiters = hold.seat, self.waiters
         was_held, hold.held = hold.held, False
-        if hold not in writes:
+        if seat.remove_inner_write(hold):
             return None
-        if len(writes) > 1:
-            writes.remove(hold)
-            if writes:
-                return None
-            writes.append(hold)  # a finaliser has just ended the others, so this is the last
         if was_held:
-            meter, seconds = self.meter, primitives.now() - self.written_from
-            meter.total_write += seconds
-            if seconds > meter.longest_write:
-                meter.longest_write = seconds
-            self.stamp = []  # any new object will do, and this is the cheapest
-            self.gate.remove(seat)
-        elif seat in (gate := self.gate.copy()):  # it never got in, or a release was cut short
-            if gate[0] is seat and self.stamp is None:
-                self.stamp = object()
-            self.gate.remove(seat)
-        del writes[0]
-        garbage = None
+            seconds = self._clock() - self._written_from
+            self._total_write += seconds
+            if seconds > self._longest_write:
+                self._longest_write = seconds
+        # If it is not held, then it never got in, or an earlier release was cut short.
+        if was_held or self.gate[:1] == [seat]:
+            if self.stamp is None:
+                self.stamp = self._total_write + 1.0  # any new object will do, and this is cheap
+            if waiters.kept_turns:
+                waiters.end_kept_turns()
+        discard(self.gate, seat)
+        garbage: object = None
         if seat.garbage:
             garbage, seat.garbage = seat.garbage, []
-        if self.waiters.bells:
-            self.waiters.wake()
+        seat.writes = ()
+        if waiters.bells:
+            waiters.wake()
         return garbage
 
-    def _nests(self, hold: Hold, holds: list[Hold]) -> bool:
+    def _nests(self, hold: Hold) -> bool:
         """If the thread is writing, add the hold inside that write."""
-        if not hold.seat.writes:
-            return False
-        return exclusively(hold.seat.mutex, self._nest, hold, holds)
+        return bool(hold.seat.writes) and exclusively(hold.seat.mutex, self._nest, hold)
 
-    def _nest(self, hold: Hold, holds: list[Hold]) -> bool:
+    def _nest(self, hold: Hold) -> bool:
         seat = hold.seat
         if not seat.writes:  # another thread has just ended it
             return False
         outer = seat.writes[0]
         if outer.task is not ANY_TASK and outer.task is not current_task():
             raise RuntimeError(
-                "another asyncio task or greenlet on this thread holds the write lock: "
+                "another asyncio task, trio task or greenlet on this thread holds the write lock: "
                 "do not await or switch inside write()"
             )
-        listed = hold in holds.copy()
         if not outer.held:
             raise RuntimeError(_REENTERED)
-        if not listed:
-            holds.append(hold)
+        if hold.write:
+            hold.task = outer.task
+            seat.add_write(hold)
+        elif hold not in self.reads_of(seat):
+            self._announce(hold)
         hold.held = True
         return True
 
     # Ending
 
-    def end(self, hold: Hold, failure: Failure | None = None) -> None:
-        """End a hold in any state, from any thread. If this raises, the hold has failed (I6)."""
-        if failure is not None and hold.failure is None:
-            hold.retired, hold.failure = True, failure
+    def end(self, hold: Hold) -> object:
+        """End a hold in any state, from any thread. If this raises, the hold has failed (I6).
+
+        The result is garbage. It is handed back so that its finalisers run outside the lock.
+        """
         try:
-            if hold.write:
-                exclusively(hold.seat.mutex, self._end_write, hold)
-            else:
-                self.release_read(hold)
+            if not hold.write:
+                self._release_read(hold)
+                return None
+            if hold.alone and not hold.failed:
+                return self._end_write(hold)
+            mutex = hold.seat.mutex
+            try:  # `exclusively`, written out for speed
+                mutex.acquire()
+                return self._end_write(hold)
+            finally:
+                try:  # noqa: SIM105
+                    mutex.release()
+                except RuntimeError:
+                    pass
         except BaseException:
-            if hold.failure is None:
-                hold.retired, hold.failure = True, BaseException
+            if not hold.failed:
+                hold.failed = True
                 self.end(hold)
             raise
 
-    def _end_write(self, hold: Hold) -> list[object] | None:
-        if hold.on_end is not None:
-            if hold.failure is None and len(hold.seat.writes) > 1:
-                self.sweep()  # a block inside this one must not look as if it were still open
-            hold.on_end(hold.failure)
-            hold.on_end = None
-        garbage = self.release_write(hold)
-        hold.task = ANY_TASK
-        return garbage
+    def _end_write(self, hold: Hold) -> object:
+        seat = hold.seat
+        if len(seat.writes) > 1 and not hold.failed:
+            self.sweep()  # a block inside this one must not look as if it were still open
+        garbage = hold.finish()
+        if garbage is not None and (len(seat.writes) > 1 or seat.garbage):
+            seat.garbage.append(garbage)
+        earlier_garbage = self._release_write(hold)
+        if hold.origin is not None:
+            hold.exit, hold.task = None, ANY_TASK
+        return garbage if earlier_garbage is None else earlier_garbage
 
     def sweep(self) -> None:
-        """End the abandoned holds. Every thread does so before it waits, and while it waits."""
-        for writer in (*self.gate.copy(), self.seats.seat):
-            for hold in reversed(writer.writes.copy()):
-                if hold.is_abandoned(writer.writes):
-                    self.end(hold)
-        for hold in self.readers.copy():
-            if hold.is_abandoned(self.readers):
+        """End the abandoned holds. A thread does so before it waits, and while it waits."""
+        seat = self.seat()
+        for writer in [*self.gate.copy(), seat]:
+            self._end_abandoned(writer.writes)
+        self._end_abandoned(self.reads_of(seat))
+        if not self.waiters.everyone:  # or else the first of them sees to it
+            self._end_abandoned(self.readers.copy())
+
+    def _end_abandoned(self, holds: Sequence[Hold]) -> None:
+        for hold in reversed(holds):
+            if hold.is_abandoned():
                 self.end(hold)
+
+    def look_after_waiters(self) -> None:
+        self.sweep()
+        if self.stamp is not None:
+            self._end_abandoned(self.readers.copy())
+            self.waiters.wake()  # an exception may have come between a release and its rings
 
     # Looking on
 
-    def reads_of(self, seat: Seat) -> list[Hold]:
-        return [hold for hold in self.readers.copy() if hold.seat is seat]
+    def is_being_written(self) -> bool:
+        return self.stamp is None
 
     def is_reading(self) -> bool:
-        seat = self.seats.seat
-        return seat in [hold.seat for hold in _live(self.readers)]
+        return _any_live(self.reads_of(self.seat()))
 
     def is_writing(self) -> bool:
-        return bool(_live(self.seats.seat.writes))
+        return _any_live(self.seat().writes)
 
     def statistics(self) -> LockStatistics:
-        writers = [seat for seat in self.gate.copy() if _live(seat.writes)]
-        readers = {hold.seat for hold in _live(self.readers)}
-        holders = [LockUser(seat.name, "write") for seat in writers]
-        holders = holders or sorted(LockUser(seat.name, "read") for seat in readers)
-        return self.meter.read(holders, self.waiters.users())
+        users = self._holders(sys.maxsize), self.waiters.users(sys.maxsize)
+        return self.waiters.meter.read(*users, self._total_write, self._longest_write)
+
+    def describe(self) -> str:
+        return describe(self._holders(MOST_NAMED + 1), self.waiters.users(MOST_NAMED + 1))
+
+    def _holders(self, most: int) -> list[LockUser]:
+        for writer in self.gate.copy():
+            if _any_live(writer.writes):
+                return [LockUser(writer.name, "write")]
+        seats = {hold.seat for hold in self.readers[:most] if hold.held and not hold.is_abandoned()}
+        return sorted([LockUser(seat.name, "read") for seat in seats])
 
     def _new_wait(self, hold: Hold, timeout: float | None) -> Wait:
-        if self.waiters.includes(hold.seat):
+        if hold.seat.is_waiting:
             raise RuntimeError(_REENTERED)
-        return Wait(self.waiters, hold, timeout, self.sweep, self.statistics)
+        return Wait(self, self.waiters, hold, timeout)
 
     def _after_fork(self) -> None:
         """Only the forking thread lives on, so the holds of all others are abandoned."""
-        survivor = self.seats.seat
-        survivor.mutex = primitives.new_mutex()
-        writes = (hold for seat in self.gate for hold in seat.writes)
-        for hold in (*self.readers, *writes):
+        survivor: Seat | None = getattr(self._local, "seat", None)
+        self.readers, self.gate = renewed(self.readers), renewed(self.gate)
+        for seat in {*[hold.seat for hold in self.readers], *self.gate, survivor}:
+            if seat is not None:
+                seat.mutex = primitives.new_mutex()
+        for hold in self.readers + [hold for seat in self.gate for hold in seat.writes]:
             if hold.seat is not survivor:
-                hold.seat.mutex = primitives.new_mutex()
-                hold.retired, hold.failure = True, BaseException
-        self.meter.reset_mutex()
-        self.waiters.forget_all()
+                hold.orphan()
+        self.waiters.after_fork(bool(self.gate))
 
 
-def _live(holds: list[Hold]) -> list[Hold]:
-    return [hold for hold in holds.copy() if hold.held and not hold.is_abandoned(holds)]
+def _any_live(holds: Sequence[Hold]) -> bool:
+    return any(hold.held and not hold.is_abandoned() for hold in holds)
 
 
 def upgrade_error() -> LockUpgradeError:

@@ -4,6 +4,9 @@ import dataclasses
 from typing import Literal, NamedTuple
 
 from rwcache._locking import primitives
+from rwcache._locking.atomic import exclusively
+
+MOST_NAMED = 10  # holders, and waiters, in one message
 
 
 class LockUser(NamedTuple):
@@ -31,40 +34,35 @@ class LockStatistics:
     longest_hold: float
 
 
-def describe(now: LockStatistics) -> str:
-    parts = [
-        f"{label} " + ", ".join(f"{user.thread!r} ({user.mode})" for user in users)
-        for label, users in (("held by", now.holders), ("wanted by", now.waiters))
-        if users
-    ]
+def describe(holders: list[LockUser], waiters: list[LockUser]) -> str:
+    parts = []
+    for label, users in (("held by", holders), ("wanted by", waiters)):
+        if names := [f"{user.thread!r} ({user.mode})" for user in users[:MOST_NAMED]]:
+            parts.append(f"{label} {', '.join(names)}" + " and others" * (len(users) > MOST_NAMED))
     return "; ".join(parts) or "free"
 
 
 class Meter:
+    """Adds up the waits."""
+
     __slots__ = (
         "_contended",
         "_longest_read",
         "_longest_wait",
-        "_mutex",
         "_timeouts",
         "_total_read",
         "_total_wait",
-        "longest_write",
-        "total_write",
+        "mutex",
     )
 
     def __init__(self) -> None:
-        self.total_write = self.longest_write = 0.0  # changed only under the write lock
-        self._mutex = primitives.new_mutex()  # guards the rest
+        self.mutex = primitives.new_mutex()
         self._contended = self._timeouts = 0
         self._total_wait = self._longest_wait = 0.0
         self._total_read = self._longest_read = 0.0
 
-    def reset_mutex(self) -> None:
-        self._mutex = primitives.new_mutex()
-
     def count_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
-        primitives.exclusively(self._mutex, self._add_wait, seconds, on_readers, timed_out)
+        exclusively(self.mutex, self._add_wait, seconds, on_readers, timed_out)
 
     def _add_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
         self._contended += 1
@@ -74,7 +72,13 @@ class Meter:
         self._total_read += on_readers
         self._longest_read = max(self._longest_read, on_readers)
 
-    def read(self, holders: list[LockUser], waiters: list[LockUser]) -> LockStatistics:
+    def read(
+        self,
+        holders: list[LockUser],
+        waiters: list[LockUser],
+        total_write: float,
+        longest_write: float,
+    ) -> LockStatistics:
         return LockStatistics(
             holders=tuple(holders),
             waiters=tuple(waiters),
@@ -82,6 +86,6 @@ class Meter:
             timeouts=self._timeouts,
             total_wait=self._total_wait,
             longest_wait=self._longest_wait,
-            total_hold=self.total_write + self._total_read,
-            longest_hold=max(self.longest_write, self._longest_read),
+            total_hold=total_write + self._total_read,
+            longest_hold=max(longest_write, self._longest_read),
         )

@@ -1,165 +1,205 @@
 """The threads that have to wait for a lock, and the course of one such wait."""
 
+from __future__ import annotations
+
 import logging
 import math
 from collections.abc import Callable
+from typing import Final
 
 from rwcache._locking import primitives
-from rwcache._locking.holds import Hold, Seat
+from rwcache._locking.atomic import discard
+from rwcache._locking.holds import Hold
 from rwcache._locking.primitives import Bell
-from rwcache._locking.queues import BACKENDS
-from rwcache._locking.statistics import LockStatistics, LockUser, Meter, describe
-from rwcache._locking.turns import Closed
+from rwcache._locking.statistics import LockUser, Meter
+from rwcache._locking.turns import Closed, Leave, Queue, Visitor
+from rwcache._mypyc import mypyc_attr
 from rwcache.errors import LockTimeout
 
 LOG = logging.getLogger("rwcache.lock")
 
-# An abandoned hold rings no bell, so a thread whose turn it is looks for one this often.
+# An abandoned hold rings no bell, so the thread that has waited longest looks for one this often.
 SWEEP_INTERVAL = 0.05
-_FRAMES_NEEDED = 16
+_OTHERS_LOOK_EVERY: Final = 100  # such intervals, in case they were not told that they are first
+_FRAMES_NEEDED: Final = 20
 
 
 class Waiters:
-    __slots__ = ("bells", "meter", "prefers", "queue", "readers", "warn_after", "writers")
-
-    def __init__(self, backend: str, warn_after: float | None, meter: Meter) -> None:
-        self.readers: dict[Seat, None] = {}
-        self.writers: dict[Seat, None] = {}
-        self.bells: dict[Bell, None] = {}  # of those who wait for holds to end, not for a turn
-        self.queue = BACKENDS[backend]()
-        self.prefers = self.queue.prefers
-        self.warn_after = warn_after
-        self.meter = meter
+    def __init__(self, queue: Queue, warn_after: float | None) -> None:
+        self.queue = queue
+        self.warn_after: Final = warn_after
+        self.meter: Final = Meter()
+        self.everyone: list[Wait] = []  # in order of arrival
+        self.writers: list[Wait] = []
+        self.bells: list[Bell] = []  # of those who wait for holds to end, not for a turn
+        # The library is locked for as long as a write lasts, so that it sees all who then wait.
+        self.kept_turns: list[tuple[Queue, Leave]] = []
 
     def wake(self) -> None:
         for bell in self.bells.copy():
             bell.ring()
 
-    def includes(self, seat: Seat) -> bool:
-        return seat in self.readers or seat in self.writers
+    def end_kept_turns(self) -> None:
+        for queue, leave in self.kept_turns.copy():
+            self.end_kept_turn(queue, leave)
 
-    def users(self) -> list[LockUser]:
-        writers = [LockUser(seat.name, "write") for seat in self.writers.copy()]
-        return writers + [LockUser(seat.name, "read") for seat in self.readers.copy()]
+    def end_kept_turn(self, queue: Queue, leave: Leave) -> None:
+        try:
+            if discard(self.kept_turns, (queue, leave)):  # only one thread can, so it ends once
+                queue.leave(leave)
+        except BaseException:
+            queue.closed = True  # needs no stack, unlike the call
+            queue.close()
+            raise
 
-    def forget_all(self) -> None:
-        self.queue = self.queue.successor()
-        for members in (self.readers, self.writers, self.bells):
-            members.clear()
+    def users(self, most: int) -> list[LockUser]:
+        holds = [wait.hold for wait in self.everyone[:most]]
+        writers = [LockUser(hold.seat.name, "write") for hold in holds if hold.write]
+        return writers + [LockUser(hold.seat.name, "read") for hold in holds if not hold.write]
+
+    def after_fork(self, was_in_use: bool) -> None:
+        if was_in_use or self.everyone or self.kept_turns:
+            self.queue = self.queue.successor()
+        self.everyone, self.writers, self.bells, self.kept_turns = [], [], [], []
+        self.meter.mutex = primitives.new_mutex()
+
+
+@mypyc_attr(weakrefs=True)
+class Waitable:
+    """What a wait needs of its lock."""
+
+    def is_being_written(self) -> bool:
+        raise NotImplementedError
+
+    def look_after_waiters(self) -> None:
+        raise NotImplementedError
+
+    def describe(self) -> str:
+        raise NotImplementedError
 
 
 class Wait:
     """Every blocking call of one acquisition, under one deadline."""
 
-    def __init__(
-        self,
-        waiters: Waiters,
-        hold: Hold,
-        timeout: float | None,
-        sweep: Callable[[], None],
-        statistics: Callable[[], LockStatistics],
-    ) -> None:
+    def __init__(self, lock: Waitable, waiters: Waiters, hold: Hold, timeout: float | None) -> None:
+        self.hold: Final = hold
+        self.bell: Final = Bell()
         self.on_readers = 0.0  # seconds
-        self._waiters, self._hold, self._timeout = waiters, hold, timeout
-        self._sweep, self._statistics = sweep, statistics
+        self._lock, self._waiters, self._timeout = lock, waiters, timeout
         self._start = primitives.now()
         self._deadline = primitives.deadline_for(timeout)
         self._warn_at = primitives.deadline_for(waiters.warn_after if hold.write else None)
+        self._sweep_at = self._start + SWEEP_INTERVAL
         self._interrupt: BaseException | None = None
 
     def run(self, acquire: Callable[[], bool]) -> None:
         """Be listed as a waiter for the length of `acquire`. Raise LockTimeout if it gives up."""
-        _need_frames(_FRAMES_NEEDED)
-        waiters, hold = self._waiters, self._hold
-        listed = waiters.writers if hold.write else waiters.readers
+        primitives.need_frames(_FRAMES_NEEDED)  # others will depend on our leaving the queue
+        waiters, seat = self._waiters, self.hold.seat
         timed_out = False
         try:
-            listed[hold.seat] = None
+            seat.is_waiting = True
+            waiters.everyone.append(self)
+            if self.hold.write:
+                waiters.writers.append(self)
             timed_out = not acquire()
         finally:
-            listed.pop(hold.seat, None)
-            self._interrupt = None
+            seat.is_waiting, self._interrupt = False, None
+            try:
+                self._unlist()
+            except BaseException:
+                self._unlist()
+                raise
             waiters.meter.count_wait(primitives.now() - self._start, self.on_readers, timed_out)
         if timed_out:
-            mode, users = "write" if hold.write else "read", describe(self._statistics())
-            raise LockTimeout(f"no {mode} lock within {self._timeout:g} s: {users}")
+            mode = "write" if self.hold.write else "read"
+            raise LockTimeout(f"no {mode} lock within {self._timeout:g} s: {self._lock.describe()}")
+
+    def _unlist(self) -> None:
+        waiters = self._waiters
+        if self.hold.write:
+            discard(waiters.writers, self)
+        discard(waiters.bells, self.bell)
+        discard(waiters.everyone, self)
+        for first in waiters.everyone[:1]:
+            first.bell.ring()  # it is the one that sweeps now
 
     def until(self, ready: Callable[[], bool]) -> bool:
         """Ask `ready` each time that the lock's state changes. Return False at the deadline."""
         if ready():
             return True
-        bell, bells = Bell(), self._waiters.bells
-        try:
-            bells[bell] = None  # before the next look, so that no change falls between (I4)
-            return self._ask_until(ready, bell)
-        finally:
-            bells.pop(bell, None)
-
-    def _ask_until(self, ready: Callable[[], bool], bell: Bell) -> bool:
-        # Not inside the `try` above: 3.12 and 3.13 can leave the jump back of a loop outside it.
-        while not ready():
-            if primitives.now() >= self._deadline:
-                return False
-            if not self._sleep(bell, SWEEP_INTERVAL):
-                self._sweep()
-        return True
+        self._waiters.bells.append(self.bell)  # before the next look, so nothing is missed (I4)
+        while not (done := ready()) and self._sleep():
+            pass
+        discard(self._waiters.bells, self.bell)
+        return done
 
     def in_turn(self, act: Callable[[], bool]) -> bool:
-        """Queue, and call `act` when it is our turn, until it succeeds or the deadline passes."""
-        while not self._take_turn(act):
+        """Queue, and return `act()` once it is our turn. Return False at the deadline."""
+        while True:
+            queue = self._waiters.queue
+            if queue.closed:
+                queue = self._waiters.queue = queue.successor()
+            try:
+                done = self._take_turn(queue, act)
+            except Closed:
+                done = None
             if self._interrupt is not None:
                 raise self._interrupt
-            if primitives.now() >= self._deadline:
-                return False
-            # The writer that we gave way to may have yet to reach the queue. Then nothing in there
-            # blocks us, and a green thread would never let it run.
-            primitives.sleep(0)
-        return True
+            if done is not None:
+                return done
 
-    def _take_turn(self, act: Callable[[], bool]) -> bool:
-        queue = self._waiters.queue
-        if queue.closed:
-            queue = self._waiters.queue = queue.successor()
+    def _take_turn(self, queue: Queue, act: Callable[[], bool]) -> bool:
         done = intact = False
         try:
-            leave = queue.enter(self._hold.write, self._sleep_in_queue)
+            self._stand_in_for_writer(queue)
+            leave = queue.enter(self.hold.write, Visitor(self.bell, self._sleep_in_queue))
             if leave is not None:
                 try:
                     done = act()
                 finally:
-                    try:  # noqa: SIM105 - an interrupt that is on its way out must stay one
-                        leave()
-                    except Closed:
-                        pass
+                    if done and self.hold.write:
+                        self._waiters.kept_turns.append((queue, leave))
+                    else:
+                        queue.leave(leave)
                     intact = True
             intact = True
-        except Closed:
-            pass
         finally:
             if not intact:
                 queue.close()
         return done
 
-    def _sleep_in_queue(self, bell: Bell) -> bool:
+    def _stand_in_for_writer(self, queue: Queue) -> None:
+        """A writer that found the lock free has not told the library. Take a turn on its behalf."""
+        if self._lock.is_being_written() and not self._waiters.kept_turns:
+            leave = queue.enter(True, Visitor(self.bell))
+            if leave is not None:
+                self._waiters.kept_turns.append((queue, leave))
+                if not self._lock.is_being_written():  # so the writer may have missed it
+                    self._waiters.end_kept_turn(queue, leave)
+
+    def _sleep_in_queue(self) -> bool:
         """Pass an exception off as a timeout, which is all that the libraries can roll back."""
         try:
-            return self._sleep(bell, math.inf)
+            return self._sleep()
         except BaseException as interrupt:
             self._interrupt = interrupt
             return False
 
-    def _sleep(self, bell: Bell, longest: float) -> bool:
-        end = min(self._deadline, primitives.now() + longest)
-        if self._warn_at <= end and self._warn_at != math.inf:
-            if bell.wait(self._warn_at - primitives.now()):
-                return True
+    def _sleep(self) -> bool:
+        """Wait for the bell, or for a chore. Return False at the deadline."""
+        now = primitives.now()
+        is_first = self._waiters.everyone[:1] == [self]
+        if now >= self._deadline:
+            return False
+        if now >= self._warn_at:
             self._warn_at = math.inf
-            waited, users = primitives.now() - self._start, describe(self._statistics())
+            waited, users = now - self._start, self._lock.describe()
             LOG.warning("A writer has waited %.1f s for the lock: %s", waited, users)
-        return bell.wait(end - primitives.now())
-
-
-def _need_frames(count: int) -> None:
-    """Raise RecursionError now, rather than when the others depend on our leaving the queue."""
-    if count:
-        _need_frames(count - 1)
+        elif is_first and now >= self._sweep_at:
+            self._sweep_at = now + SWEEP_INTERVAL
+            self._lock.look_after_waiters()
+        else:
+            look_at = self._sweep_at if is_first else now + _OTHERS_LOOK_EVERY * SWEEP_INTERVAL
+            self.bell.wait(min(self._deadline, min(self._warn_at, look_at)) - now)
+        return True

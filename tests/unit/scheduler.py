@@ -12,6 +12,7 @@ import sys
 import threading
 from unittest import mock
 
+from rwcache._cache import loading
 from rwcache._locking import primitives, waiting
 from tests.support import PATIENCE, Interrupt
 
@@ -58,7 +59,6 @@ class Scheduler:
         simulated = {
             "new_latch": lambda: Lock(self, reentrant=False),
             "new_mutex": lambda: Lock(self, reentrant=True),
-            "new_owned_latch": lambda: Lock(self, reentrant=True),
             "now": lambda: self.now,
             "sleep": lambda seconds: None,  # threads switch at any line anyway
             "has_gil": lambda: False,  # so none need offer to
@@ -68,6 +68,7 @@ class Scheduler:
         with (
             mock.patch.multiple(primitives, **simulated),
             mock.patch.object(waiting, "SWEEP_INTERVAL", sweeps),
+            mock.patch.object(loading, "LOOK_EVERY", sweeps),
         ):
             yield
 

@@ -145,16 +145,16 @@ def test_a_finished_loop_costs_the_next_write_no_copy(cache):
     finished = iter(cache)
     list(finished)
     next(iter(cache.items()))
-    table = id(cache._store.table.items)
+    table = id(cache._store.journal.contents.items)
     cache["c"] = "x"
-    assert id(cache._store.table.items) == table
+    assert id(cache._store.journal.contents.items) == table
 
 
 def test_an_open_loop_costs_one_copy(cache):
     tables = set()
     for key in cache:
         cache[key * 2] = "x"
-        tables.add(id(cache._store.table.items))
+        tables.add(id(cache._store.journal.contents.items))
     assert len(tables) == 1
     assert list(cache) == ["a", "b", "aa", "bb"]
 

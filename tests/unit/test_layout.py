@@ -6,11 +6,10 @@ import graphlib
 from tests.support import ROOT
 
 LAYERS = [
-    {"errors", "_terminal", "_speedups"},
+    {"errors", "_terminal", "_form", "_mypyc", "_pickling"},
     {"_locking"},
     {"_cache"},
     {"_agents"},
-    {"_accelerator"},
     {""},
     {"ovn"},
     {"neutron", "prometheus"},
@@ -60,9 +59,7 @@ def test_there_is_no_circle():
 
 
 def test_the_top_has_few_modules():
-    assert (
-        len({path.stem for path in ROOT.glob("rwcache/*.*") if path.suffix in (".py", ".c")}) <= 8
-    )
+    assert len(list(ROOT.glob("rwcache/*.py"))) <= 8
 
 
 def test_private_attributes_stay_in_their_file():

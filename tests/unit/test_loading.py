@@ -30,6 +30,10 @@ def attempt(cache, key, loader):
         return error
 
 
+def until_loading(cache, waiters):
+    until(lambda: len(cache._store.loads._loads["k"].bells) == waiters)
+
+
 def start_load(threads, cache, outcome):
     loader = SlowLoader(outcome)
     first = threads.start(attempt, cache, "k", loader)
@@ -42,11 +46,11 @@ def test_threads_that_miss_together_share_one_load(threads, outcome):
     cache = RWCache()
     loader, first = start_load(threads, cache, outcome)
     others = [threads.start(attempt, cache, "k", loader) for _ in range(4)]
-    until(lambda: len(loads._awaited) == 4)
+    until_loading(cache, 4)
     assert enter(cache.write(timeout=0))
     assert cache.get_or_load("other", str.upper) == "OTHER"
     loader.finish.set()
-    assert [each.result(PATIENCE) for each in (first, *others)] == [outcome] * 5
+    assert [repr(each.result(PATIENCE)) for each in (first, *others)] == [repr(outcome)] * 5
     assert loader.calls == 1
     assert ("k" in cache) != isinstance(outcome, Exception)
 
@@ -62,7 +66,7 @@ def test_an_interrupted_load_passes_to_a_waiter(threads):
     cache = RWCache()
     loader, _ = start_load(threads, cache, Interrupt())
     second = threads.start(cache.get_or_load, "k", str.upper)
-    until(lambda: loads._awaited)
+    until_loading(cache, 1)
     loader.finish.set()
     assert second.result(PATIENCE) == "K"
 
@@ -157,7 +161,7 @@ def test_an_invalidation_wins_over_a_load(threads, invalidate):
     cache = RWCache()
     loader, first = start_load(threads, cache, "stale")
     waiter = threads.start(attempt, cache, "k", loader)
-    until(lambda: loads._awaited)
+    until_loading(cache, 1)
     invalidate(cache)
     later, last = start_load(threads, cache, "fresh")
     loader.finish.set()

@@ -129,7 +129,7 @@ def test_a_long_wait_logs_the_holders_once(backend, threads, caplog):
 
 def read_and_note_the_seat(lock, seats):
     enter(lock.read())
-    seats.add(raw_lock(lock).seats.seat)
+    seats.add(raw_lock(lock).seat())
 
 
 def test_finished_threads_are_forgotten(lock):
@@ -183,13 +183,13 @@ def test_finished_green_threads_are_forgotten(lock):
 def test_a_reader_lets_a_writer_run_that_has_yet_to_reach_the_queue(lock, threads, monkeypatch):
     join, runnable, turns = Queue.enter, threading.Event(), itertools.count()
 
-    def join_late(queue, write, sleep):
+    def join_late(queue, write, visitor):
         if write:
             runnable.wait()
         else:
             runnable.set()
             assert next(turns) < 100, "the reader spins"
-        return join(queue, write, sleep)
+        return join(queue, write, visitor)
 
     monkeypatch.setattr(Queue, "enter", join_late)
     holder = threads.hold(lock.read())

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, RWCache
-from rwcache._cache import subscription as delivery
+from rwcache._cache import watch
 from tests.support import PATIENCE, Interrupt, enter, until
 
 A = Agent("a", AgentType.CONTROLLER, "h", "a")
@@ -81,7 +81,7 @@ def test_a_failing_subscriber_is_logged_and_goes_on(registry, events, caplog):
 
 
 def test_a_slow_subscriber_has_a_bounded_backlog_and_is_told(registry, monkeypatch, caplog):
-    monkeypatch.setattr(delivery, "BACKLOG_LIMIT", 10)
+    monkeypatch.setattr(watch, "MAX_BACKLOG", 10)
     go, seen = threading.Event(), []
     with registry.subscribe(lambda event: go.wait(PATIENCE) and seen.append(event)) as slow:
         for number in range(500):
@@ -109,12 +109,13 @@ def test_a_subscriber_may_close_itself(registry):
 def test_an_interrupt_while_publishing_neither_loses_nor_invents_events(registry, events):
     struck = []
 
-    def strike(generation, changes):
-        if not struck:
-            struck.append(True)
-            raise Interrupt
+    class Strike:
+        def ring(self):
+            if not struck:
+                struck.append(True)
+                raise Interrupt
 
-    registry._cache._store.listeners[strike] = strike
+    registry._store.audience.bells[Strike()] = None
     with pytest.raises(Interrupt):
         put(registry)
     assert "a" in registry
@@ -154,7 +155,7 @@ def test_a_cache_tells_what_each_commit_changed():
 
 
 def test_merged_events_still_replay_to_the_cache(monkeypatch):
-    monkeypatch.setattr(delivery, "BACKLOG_LIMIT", 5)
+    monkeypatch.setattr(watch, "MAX_BACKLOG", 5)
     cache, go, replayed = RWCache(), threading.Event(), {}
 
     def replay(event):

@@ -1,6 +1,8 @@
 """Versions and wait_for, beyond what test_cache_model compares with old copies of a dict."""
 
+import contextlib
 import copy
+import gc
 import pickle
 import time
 import tracemalloc
@@ -8,7 +10,7 @@ import weakref
 
 import pytest
 
-from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
+from rwcache import Agent, AgentRegistry, AgentType, MultiIndex, RWCache, RWLock
 from tests.support import ASLEEP, PATIENCE, assert_free, until, until_queued
 
 
@@ -73,22 +75,103 @@ def allocated_by(action):
         tracemalloc.stop()
 
 
-def test_a_live_version_costs_one_copy_of_the_table_and_a_dead_one_none():
-    cache = RWCache({n: Value(n % 2) for n in range(20_000)}, indexes={"g": lambda v: v.group})
-    table = allocated_by(cache.snapshot)
+@pytest.fixture
+def large():
+    return RWCache({n: Value(n % 2) for n in range(20_000)}, indexes={"g": lambda v: v.group})
+
+
+def test_a_version_causes_no_copy_unless_a_loop_is_running(large):
+    table = allocated_by(large.snapshot)
 
     def write():
-        cache[1] = Value(1 - cache[1].group)
+        large[1] = Value(1 - large[1].group)
 
     write()
-    assert allocated_by(cache.version) < table / 20
+    assert allocated_by(large.version) < table / 20
+    version = large.version()
+    assert (len(version), len(version.lookup("g", 0)), 1 in version) == (20_000, 10_001, True)
     assert allocated_by(write) < table / 20
-    version = cache.version()
+    assert allocated_by(lambda: version.index_keys("g")) < table / 20
+    version = large.version()
+    assert sum(1 for _ in version) == 20_000
+    assert allocated_by(write) < table / 20
+    loop = iter(large.version().values())
+    assert next(loop).group == 0
     assert table * 0.9 < allocated_by(write) < table * 1.1
     assert allocated_by(write) < table / 20
     old = weakref.ref(version[1])
-    del version
+    version = loop = None
     assert old() is None
+
+
+def test_an_old_version_keeps_only_its_own_entries():
+    cache, stored = RWCache({"k": Value()}, indexes={"g": lambda v: v.group}), weakref.WeakSet()
+    old = cache.version()
+
+    def churn():
+        for number in range(3000):
+            cache[number] = cache["k"] = value = Value(number)
+            stored.add(value)
+            cache.version()
+            del cache[number]
+            with contextlib.suppress(ZeroDivisionError), cache.write() as txn:
+                del txn["k"]
+                raise ZeroDivisionError
+
+    churn()
+    assert allocated_by(churn) < 20_000
+    assert (len(stored), old["k"].group, old.index_keys("g")) == (1, 0, [0])
+
+
+def test_a_loop_keeps_its_state_when_another_thread_drops_its_neighbour(large, threads):
+    loops = [iter(large.values()) for _ in range(2)]
+    threads.call(lambda: loops.pop() and None)
+    threads.call(large.clear)
+    large[0] = Value()
+    assert len(list(loops[0])) == 20_000
+
+
+def test_a_version_that_is_being_collected_is_never_wrong():
+    class Session:
+        def __del__(self):
+            seen.append(dict(self.version))
+            cache["b"] = 4
+            try:
+                seen.append(self.version["b"])
+            except RuntimeError:
+                seen.append(2)
+
+    cache, seen, session = RWCache({"a": 1, "b": 2}), [], Session()
+    session.version, session.cycle = cache.version(), session
+    cache["a"] = 3
+    del session
+    gc.collect()
+    assert seen == [{"a": 1, "b": 2}, 2]
+
+
+def test_only_the_difference_is_refiled():
+    members = list(range(20))
+    cache = RWCache({"group": members}, indexes={"member": MultiIndex(list)})
+    buckets = cache._store.journal.contents.index("member").buckets
+    before = dict(buckets)
+    cache["group"] = [*members[1:], 99]
+    assert all(buckets[member] is before[member] for member in members[1:])
+    assert (cache.lookup_keys("member", 0), cache.lookup_keys("member", 99)) == ([], ["group"])
+
+
+def test_without_waiting_it_is_the_last_committed_state(cache, threads):
+    def scribble(txn):
+        txn.update(a=4, c=5)
+        del txn["b"]
+        assert cache.version(wait=False) == {"a": 1, "b": 2}
+        txn.replace({"z": 7})
+
+    writer = threads.hold(cache.write(), inside=scribble)
+    version = cache.version(wait=False)
+    writer.leave()
+    assert (list(version.items()), version.generation) == ([("a", 1), ("b", 2)], 0)
+    assert (version.lookup_keys("odd", 1), sorted(version.index_keys("odd"))) == (["a"], [0, 1])
+    assert cache.version(wait=False) == {"z": 7}
 
 
 def test_a_registry_has_versions():

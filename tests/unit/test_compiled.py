@@ -13,7 +13,7 @@ import rwcache
 from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
 from tests.support import assert_free, python
 
-BUILT = importlib.util.find_spec("rwcache._speedups") is not None
+BUILT = importlib.util.find_spec("rwcache._compiled__mypyc") is not None
 ASK = "import rwcache; print(rwcache.accelerated)"
 
 
@@ -73,7 +73,7 @@ def test_no_path_leaks_or_steals_a_reference():
             use()
         gc.collect()
         raw = cache._store.lock
-        watched = (key, absent, value, agent, raw, raw.seats.seat, cache._store, cache._store.table)
+        watched = (key, absent, value, agent, raw, raw.seat(), cache._store, cache._store.journal)
         return list(map(sys.getrefcount, watched)), sys.getallocatedblocks()
 
     counts()
