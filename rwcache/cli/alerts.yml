@@ -37,8 +37,10 @@ groups:
         annotations:
           summary: OVN agents on {{ $labels.host }} do not answer pings
           description: >-
+            {{ if not (match "^$|register deleted" $labels.host) -}}
             To see which, why, and what the host carries, run:
             rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
+            {{- else }}Their host is unknown. For their ids, run: rwcache check{{ end }}
 
       # A controller that is stopped cleanly removes its rows, so it never shows as down. This
       # remembers an agent for a week, unless it was down when it left or another took its place.

@@ -66,11 +66,14 @@ class _Notification(http.server.BaseHTTPRequestHandler):
         self.send_response(200)
         self.end_headers()
 
+    def log_message(self, *_):
+        pass
+
 
 class Monitoring:
     """An exporter, Prometheus with the shipped rules, and Alertmanager with the page's route.
 
-    With `hurry`, every timer of Prometheus and Alertmanager is a second or two.
+    With `hurry`, scrapes, grouping and the waits of 70 s take a second or two.
     """
 
     def __init__(self, workspace, pager, flags, hurry):
@@ -85,6 +88,7 @@ class Monitoring:
 
         command = (sys.executable, "-m", "rwcache", "exporter", "--listen", "0", *flags)
         exporter = self._start("exporter", r"serving http://([\d.:]+)", *command)
+        self.exporter = workspace.daemons["exporter"]
         until(lambda: "rwcache_feed_connected 1" in fetch(f"http://{exporter}/metrics"), "a load")
         alertmanager = self._start_server(
             alertmanager_in(workspace.path), route, "--cluster.listen-address=", "--storage.path=am"

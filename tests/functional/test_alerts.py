@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import pytest
 
+from rwcache.ovn._rows import DELETED_CHASSIS
 from tests.functional.monitoring import RULES, promtool
 
 pytestmark = pytest.mark.timeout(300)  # the first test to need promtool downloads it
@@ -309,8 +310,19 @@ def test_every_alert_has_an_incident():
     assert set(re.findall(r"alert: (\w+)", RULES.read_text())) == alerts
 
 
-def test_a_hosts_name_stays_one_word_of_the_command(tmp_path):
-    host = "-x'; $(reboot) '"
+AWKWARD = "-x'; $(reboot) '"
+SHOW = shlex.join(["rwcache", "show", "--", AWKWARD])
+
+
+@pytest.mark.parametrize(
+    ("host", "description"),
+    [
+        (AWKWARD, f"To see which, why, and what the host carries, run: {SHOW}"),
+        (DELETED_CHASSIS, "Their host is unknown. For their ids, run: rwcache check"),
+    ],
+    ids=["quoted", "orphan"],
+)
+def test_the_command_suits_any_hosts_name(tmp_path, host, description):
     agent = selector({"job": "rwcache", "id": "c", "type": "controller", "host": host})
     series = [
         {"series": f"ovn_agent_up{agent}", "values": "0x5"},
@@ -320,8 +332,7 @@ def test_a_hosts_name_stays_one_word_of_the_command(tmp_path):
         "exp_labels": {"job": "rwcache", "host": host, "severity": "critical"},
         "exp_annotations": {
             "summary": f"OVN agents on {host} do not answer pings",
-            "description": "To see which, why, and what the host carries, run: "
-            + shlex.join(["rwcache", "show", "--", host]),
+            "description": description,
         },
     }
     tests = [{"eval_time": "2m", "alertname": "OvnAgentDown", "exp_alerts": [expected]}]

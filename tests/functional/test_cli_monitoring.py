@@ -256,6 +256,28 @@ def test_a_rack_that_dies_is_one_notification_and_the_northbound_database_anothe
         assert told(1) == [("OvnNorthboundLost", None)]
 
 
+def test_alerts_about_hosts_outlast_the_exporter_and_end_when_the_hosts_return(lab):
+    def alerts():
+        found = watch.ask('ALERTS{alertname=~"OvnAgent.*"}')
+        return {(each["alertname"], each["host"], each["alertstate"]) for each in found}
+
+    lab.set_nb_cfg(5)
+    lab.add_chassis("dead", metadata_id="m", nb_cfg=1, heartbeat=1)
+    lab.add_chassis("stopped", gateway=True)
+    down, gone = ("OvnAgentDown", "dead", "firing"), ("OvnAgentGone", "stopped", "pending")
+    with monitoring("--sb", lab.sb, hurry=True) as watch:
+        until(lambda: alerts() == {down})
+        watch.exporter.pause()
+        until(lambda: watch.ask("up == 0 and on () absent_over_time(ovn:agent_up[3s])"))
+        assert alerts() == {down}
+        watch.exporter.resume()
+        lab.remove_chassis("stopped")
+        until(lambda: alerts() == {down, gone})
+        lab.add_chassis("stopped", gateway=True)
+        lab.ack("dead")
+        until(lambda: not alerts())
+
+
 def test_the_unit_starts_an_exporter_that_pings(lab, tmp_path):
     unit = rwcache("exporter", "--print-unit").stdout
     if shutil.which("systemd-analyze"):
