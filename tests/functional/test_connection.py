@@ -1,6 +1,7 @@
 """Remotes, errors, outages and closing."""
 
 import contextlib
+import gc
 import os
 import socket
 import threading
@@ -17,6 +18,7 @@ from tests.support import PATIENCE, in_child, until, until_waiting
 
 
 def resources():
+    gc.collect()  # an earlier test's ovsdbapp Connection closes its pipe only then
     uuid.uuid1()  # python-ovs calls it, and the first time libuuid may open a file for good
     return set(threading.enumerate()), set(os.listdir("/dev/fd"))
 
