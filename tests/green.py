@@ -1,4 +1,4 @@
-"""Runs pytest with every thread a green one: python -m tests.green ARGUMENTS
+"""Runs pytest with every thread a green one: python -m tests.green {eventlet,gevent} ARGUMENTS
 
 For a stress test of over two minutes, add: -o faulthandler_timeout=0
 """
@@ -9,9 +9,14 @@ import warnings
 if __name__ == "__main__":
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        import eventlet
+        if sys.argv.pop(1) == "gevent":
+            from gevent import monkey
 
-        eventlet.monkey_patch()
+            monkey.patch_all()
+        else:
+            import eventlet
+
+            eventlet.monkey_patch()
     import pytest
 
     # pytest-timeout cannot end a test whose green threads spin; this watchdog is a real thread.

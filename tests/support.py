@@ -17,6 +17,8 @@ ROOT = Path(__file__).parent.parent
 BACKENDS = ("fair", "write", "read", "oslo")
 PATIENCE = 30
 GREEN = primitives.is_patched()
+# Both have `spawn`, `getcurrent` and `Timeout`.
+GREEN_LIBRARY = GREEN and sys.modules[threading.get_ident.__module__.partition(".")[0]]
 
 
 class Interrupt(BaseException):

@@ -132,4 +132,4 @@ def close_subscriptions(registry: AgentRegistry, deadline: float) -> None:
 
 def withdraw(registry: AgentRegistry, make_error: Callable[[], Exception]) -> None:
     """Make every later use raise."""
-    cache.withdraw(registry._cache, make_error)
+    registry._read_guard = registry._write_guard = cache.withdraw(registry._cache, make_error)

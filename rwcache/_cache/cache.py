@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 from rwcache._cache import conditions, loading
 from rwcache._cache.contents import Contents
@@ -196,6 +196,19 @@ def close_subscriptions(cache: RWCache[K, V], deadline: float) -> None:
         subscription.close(max(deadline - time.monotonic(), 0))
 
 
-def withdraw(cache: RWCache[K, V], make_error: Callable[[], Exception]) -> None:
-    """Make every later use raise."""
+class _Withdrawn:
+    """Stands in for the guards of a cache that must not be used any more."""
+
+    def __init__(self, make_error: Callable[[], Exception]) -> None:
+        self._make_error = make_error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise self._make_error()
+
+
+def withdraw(cache: RWCache[K, V], make_error: Callable[[], Exception]) -> Any:
+    """Make every later use raise. Return what stands in for its guards."""
     cache._store.refusal = make_error
+    withdrawn: Any = _Withdrawn(make_error)
+    cache._read_guard = cache._write_guard = withdrawn
+    return withdrawn

@@ -168,7 +168,8 @@ def _own_copy(error: Exception) -> Exception:
     members = inspect.getmembers_static(kind, inspect.ismemberdescriptor)
     for name in ("args", "__cause__", "__context__", *dict(members)):
         with contextlib.suppress(AttributeError):  # it is unset or read-only
-            object.__setattr__(copy, name, getattr(error, name))
+            if (value := getattr(error, name)) is not None:  # OSError would print a None
+                object.__setattr__(copy, name, value)
     if hasattr(error, "__notes__"):
         vars(copy)["__notes__"] = list(error.__notes__)
     return copy

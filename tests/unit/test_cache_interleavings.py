@@ -3,15 +3,18 @@
 import collections
 import contextlib
 import gc
+import itertools
 import threading
+import time
 
 import pytest
 
-from rwcache import RWCache, RWLock
+from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
 from tests.support import GREEN, Interrupt
 from tests.unit.scheduler import Scheduler, each_seed
 
 pytestmark = [
+    pytest.mark.traces,
     pytest.mark.skipif(GREEN, reason="the scheduler traces real threads"),
     pytest.mark.timeout(3600),
 ]
@@ -82,6 +85,25 @@ class Bank:
     def take_a_version(self):
         self.check(self.cache.version())
 
+    def take_a_version_at_once(self):
+        version = self.cache.version(wait=False)
+        self.scheduler.switch()
+        assert self.plain.version(wait=False)["k"] >= 0
+        assert len(version) == 2 and "c" not in version and not version.lookup("value", UNCOMMITTED)
+        assert version["a"] <= version.generation
+        self.check(version)
+
+    def nest(self):
+        with self.cache.write() as outer:
+            value = outer["a"]
+            with self.cache.write() as inner:
+                self.scribble(inner)
+            with contextlib.suppress(Undo), self.cache.write() as inner:
+                inner.replace({"b": UNCOMMITTED})
+                self.scribble(inner)
+                raise Undo
+            outer.replace({"a": value, "b": value})
+
     def block(self, guard):
         with guard as value:
             yield value
@@ -132,6 +154,7 @@ def play(backend, seed):
     scheduler = Scheduler(seed)
     steps = ["commit", "roll_back", "roll_back", "write_plainly", "end_out_of_order", "hand_over"]
     steps += ["read_without_the_lock"] * 3 + ["read", "borrow", "take_a_version"]
+    steps += ["nest"] + ["take_a_version_at_once"] * 3
     with scheduler.installed():
         bank = Bank(scheduler, backend)
         programs = [
@@ -201,3 +224,52 @@ def test_no_schedule_keeps_a_value_that_was_loaded_before_an_invalidation(pytest
             return collections.Counter(outcomes)
 
     assert each_seed(pytestconfig, load_and_invalidate, share=0.25).keys() == {"old", "new"}
+
+
+def test_no_schedule_shows_a_watcher_a_gap_or_half_a_commit(pytestconfig):
+    def write_and_watch(seed):
+        scheduler = Scheduler(seed, interrupts=False)
+        with scheduler.installed():
+            cache = RWCache({"a": 0, "b": 0}, lock=RWLock(warn_after=None))
+
+            def write():
+                cache.update(dict.fromkeys("ab", cache.generation + 1))
+
+            def watch():
+                replayed = {}
+                with cache.watch(initial=True, max_backlog=2 + seed % 4) as commits:
+                    while replayed.get("a") != 4:
+                        commit = commits.next()
+                        assert all(e.previous == replayed.get(e.key) for e in commit.events)
+                        replayed.update({event.key: event.value for event in commit.events})
+                        assert replayed == dict.fromkeys("ab", commit.generation)
+
+            scheduler.run([[write] * 4, [watch], [watch]])
+
+    each_seed(pytestconfig, write_and_watch, share=0.5)
+
+
+def test_no_schedule_has_an_agent_go_down_twice(pytestconfig, monkeypatch):
+    def write_and_watch(seed):
+        scheduler, ticks = Scheduler(seed, interrupts=False), itertools.count()
+        monkeypatch.setattr(time, "time", lambda: float(next(ticks)))
+        with scheduler.installed():
+            agents = [
+                Agent(f"a{n}", AgentType.CONTROLLER, "h", "c", expires_at=n) for n in range(12)
+            ]
+            registry = AgentRegistry(agents, lock=RWLock(warn_after=None))
+            commits, kinds = registry.watch(), collections.Counter()
+
+            def write():
+                with registry.write() as txn:
+                    txn.put(Agent("busy", AgentType.CONTROLLER, "h", "c"))
+
+            def watch():
+                with contextlib.suppress(TimeoutError):
+                    kinds.update(event.kind for event in commits.next(0).events)
+
+            scheduler.run([[write] * 4, [watch] * 8])
+            return kinds
+
+    kinds = each_seed(pytestconfig, write_and_watch, share=0.25)
+    assert kinds["went-down"] and not kinds["came-up"]

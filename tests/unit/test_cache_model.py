@@ -1,6 +1,7 @@
-"""RWCache against a plain dict: contents, order, indexes, rollback, loops, versions and events."""
+"""RWCache against a plain dict: contents, order, indexes, rollback, loops, versions and commits."""
 
 import contextlib
+import functools
 
 import pytest
 from hypothesis import settings
@@ -8,10 +9,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from rwcache import DuplicateKeyError, MultiIndex, RWCache, UniqueIndex
-from tests.support import until
+from tests.support import PATIENCE
 
 POISON = 13
-KEYS = st.sampled_from([*"abcdefghijk", 0, 1])  # enough text keys to outgrow a small bucket
+ALL_KEYS = [*"abcdefghijk", 0, 1]  # enough text keys to outgrow a small bucket
+KEYS = st.sampled_from(ALL_KEYS)
 VALUES = st.integers(0, POISON)
 TABLES = st.dictionaries(KEYS, VALUES, max_size=12)
 
@@ -45,7 +47,9 @@ def has_duplicates(model):
 def assert_agrees(mapping, model):
     assert list(mapping.items()) == list(model.items())
     assert list(reversed(mapping.items())) == list(reversed(model.items()))
-    assert mapping == model
+    assert list(mapping.snapshot().items()) == list(model.items())
+    assert mapping == model and len(mapping) == len(model)
+    assert all(mapping.get(key) == model.get(key) for key in ALL_KEYS)
     for name, keys_of in KEYS_OF.items():
         buckets = {
             index_key: {key for key, value in model.items() if index_key in keys_of(value)}
@@ -57,6 +61,15 @@ def assert_agrees(mapping, model):
             assert sorted(mapping.lookup(name, index_key)) == sorted(map(model.get, keys))
 
 
+def replay(replayed, event):
+    assert event.previous == replayed.get(event.key)
+    assert (event.kind == "added") == (event.key not in replayed)
+    if event.kind == "removed":
+        del replayed[event.key]
+    else:
+        replayed[event.key] = event.value
+
+
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
@@ -64,19 +77,14 @@ class Machine(RuleBasedStateMachine):
         self.cache = RWCache(indexes=indexes)
         self.versions = []
         self.replayed = {}
-        self.subscription = self.cache.subscribe(self.replay)
+        self.subscription = self.cache.subscribe(functools.partial(replay, self.replayed))
         self.model = {}
         self.blocks = []  # the guard, its transaction, and the model from before it
         self.loops = []
         self.committed = ([], 0)
-
-    def replay(self, event):
-        assert event.previous == self.replayed.get(event.key)
-        assert (event.kind == "added") == (event.key not in self.replayed)
-        if event.kind == "removed":
-            del self.replayed[event.key]
-        else:
-            self.replayed[event.key] = event.value
+        self.unread_versions = []  # reading a version fills its caches, which could hide a fault
+        self.history = {0: {}}  # by generation
+        self.watches = []  # each with what it has replayed, and up to which generation
 
     def target(self, direct):
         return self.cache if direct or not self.blocks else self.blocks[-1][1]
@@ -151,10 +159,47 @@ class Machine(RuleBasedStateMachine):
         if fail or refused:
             self.model = before
 
-    @precondition(lambda self: not self.blocks)
+    @rule(unread=st.booleans())
+    def take_version(self, unread):
+        version, (items, generation) = self.cache.version(wait=not self.blocks), self.committed
+        (self.unread_versions if unread else self.versions).append(
+            (version, dict(items), generation)
+        )
+
+    @precondition(lambda self: self.unread_versions)
     @rule()
-    def take_version(self):
-        self.versions.append((self.cache.version(), dict(self.model), self.cache.generation))
+    def read_version(self):
+        self.versions.append(self.unread_versions.pop(0))
+
+    @precondition(lambda self: self.versions)
+    @rule()
+    def start_loop_on_version(self):
+        version, model, _ = self.versions[-1]
+        self.loops.append((iter(version.items()), list(model.items())))
+
+    @precondition(lambda self: not self.blocks and len(self.watches) < 3)
+    @rule(initial=st.booleans(), max_backlog=st.sampled_from([1, 4, 1000]))
+    def watch(self, initial, max_backlog):
+        watch = self.cache.watch(initial=initial, max_backlog=max_backlog)
+        known = {} if initial else dict(self.model)
+        self.watches.append([watch, known, self.cache.generation - initial])
+
+    @precondition(lambda self: self.watches and not self.blocks)
+    @rule(which=st.integers(0, 2))
+    def consume(self, which):
+        watch, replayed, generation = state = self.watches[which % len(self.watches)]
+        if generation == self.cache.generation:
+            with pytest.raises(TimeoutError):
+                watch.next(0)
+            return
+        commit = watch.next(0)
+        assert commit.merged == (commit.generation > generation + 1)
+        assert commit.generation > generation
+        for event in commit.events:
+            assert event.merged == commit.merged
+            replay(replayed, event)
+        assert replayed == self.history[commit.generation]
+        state[2] = commit.generation
 
     @precondition(lambda self: len(self.versions) > 3)
     @rule(which=st.integers(0, 3))
@@ -187,14 +232,20 @@ class Machine(RuleBasedStateMachine):
         else:
             assert step == 1 if items != list(self.model.items()) else step in (0, 1)
             self.committed = (list(self.model.items()), self.cache.generation)
+            self.history[self.cache.generation] = dict(self.model)
 
     def teardown(self):
         with contextlib.ExitStack() as stack:
             for guard, _, _ in self.blocks:
                 stack.push(lambda *_, guard=guard: guard.__exit__(ValueError, None, None))
+        self.blocks = []
+        for version, model, _ in self.unread_versions:
+            assert_agrees(version, model)
+        for which, state in enumerate(self.watches):
+            while state[2] < self.cache.generation:
+                self.consume(which=which)
         with self.subscription:
-            self.cache["last"] = 0
-            until(lambda: "last" in self.replayed or self.subscription.failures)
+            self.subscription.flush(PATIENCE)
         assert (self.subscription.failures, self.replayed) == (0, self.cache.snapshot())
 
 

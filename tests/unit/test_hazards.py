@@ -17,6 +17,7 @@ from rwcache import LockTimeout, LockUpgradeError, RWCache, RWLock
 from rwcache._locking.lock import raw_lock
 from tests.support import (
     GREEN,
+    GREEN_LIBRARY,
     Interrupt,
     assert_free,
     breathe,
@@ -157,11 +158,9 @@ def test_6_a_try_among_busy_readers_always_succeeds(lock, threads):
 
 def interrupt_wait(lock, threads, manager, waiters):
     if GREEN:
-        import eventlet
-
-        with pytest.raises(eventlet.Timeout), eventlet.Timeout(0.01):
+        with pytest.raises(GREEN_LIBRARY.Timeout), GREEN_LIBRARY.Timeout(0.01):
             enter(manager)
-        victim = eventlet.spawn(enter, manager)
+        victim = GREEN_LIBRARY.spawn(enter, manager)
         until_waiting(lock, waiters)
         victim.kill()
         return
@@ -236,12 +235,10 @@ def test_8_signals_at_random_moments_wedge_and_tear_nothing(cache, threads, cont
 
     def in_our_code(frame):
         """Green locks are written in Python, and a signal can tear those themselves."""
-        import eventlet
-
         module = frame.f_globals["__name__"]
-        return module.startswith("rwcache") and eventlet.getcurrent() is this_thread
+        return module.startswith("rwcache") and GREEN_LIBRARY.getcurrent() is this_thread
 
-    this_thread = sys.modules["eventlet"].getcurrent() if GREEN else None
+    this_thread = GREEN_LIBRARY.getcurrent() if GREEN else None
     interval = sys.getswitchinterval()
     sys.setswitchinterval(0.0001)
     if contended:

@@ -11,7 +11,10 @@ from rwcache._locking.lock import raw_lock
 from tests.support import GREEN, enter
 from tests.unit.scheduler import Scheduler, each_seed
 
-pytestmark = pytest.mark.skipif(GREEN, reason="the scheduler traces real threads")
+pytestmark = [
+    pytest.mark.traces,
+    pytest.mark.skipif(GREEN, reason="the scheduler traces real threads"),
+]
 
 NESTINGS = ["r", "r", "r", "w", "w", "w", "rr", "wr", "ww", "wrw"]
 TIMEOUTS = [None, None, None, 0, 1, 1]

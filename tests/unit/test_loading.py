@@ -1,6 +1,7 @@
 """get_or_load."""
 
 import threading
+import traceback
 
 import pytest
 
@@ -206,3 +207,29 @@ def test_an_async_loader_is_refused(loader):
     with pytest.raises(TypeError, match="async"):
         cache.get_or_load("k", loader)
     assert len(cache) == 0
+
+
+class Refused(OSError):
+    __slots__ = ("host",)
+
+    def __init__(self, host, *, port):
+        super().__init__(111, f"{host}:{port} refused")
+        self.host, self.port = host, port
+
+
+def test_each_caller_of_a_failed_load_sees_the_loaders_frames_and_its_own(threads):
+    def caller():
+        return attempt(cache, "k", loader)
+
+    cache, original = RWCache(), Refused("db", port=1)
+    original.__cause__ = KeyError("why")
+    loader, first = start_load(threads, cache, original)
+    others = [threads.start(caller) for _ in range(20)]
+    until_loading(cache, 20)
+    loader.finish.set()
+    assert first.result(PATIENCE) is original
+    for error in (each.result(PATIENCE) for each in others):
+        frames = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+        assert (frames.count("attempt"), frames[-1]) == (1, "__call__") and len(frames) < 10
+        assert (type(error), str(error), error.errno) == (Refused, str(original), 111)
+        assert (error.host, error.port, error.__cause__) == ("db", 1, original.__cause__)

@@ -14,7 +14,16 @@ import pytest
 from rwcache import LockTimeout, LockUser, RWLock
 from rwcache._locking.lock import raw_lock
 from rwcache._locking.turns import Queue
-from tests.support import GREEN, assert_free, enter, python, until, until_queued, until_waiting
+from tests.support import (
+    GREEN,
+    GREEN_LIBRARY,
+    assert_free,
+    enter,
+    python,
+    until,
+    until_queued,
+    until_waiting,
+)
 
 
 @pytest.fixture
@@ -171,11 +180,10 @@ def test_importing_loads_no_heavy_package():
 
 @pytest.mark.skipif(not GREEN, reason="about green threads")
 def test_finished_green_threads_are_forgotten(lock):
-    import eventlet
-
     seats = weakref.WeakSet()
     for _ in range(50):
-        eventlet.spawn(read_and_note_the_seat, lock, seats).wait()
+        thread = GREEN_LIBRARY.spawn(read_and_note_the_seat, lock, seats)
+        until(lambda: thread.dead)  # noqa: B023
     until(lambda: gc.collect() >= 0 and len(seats) <= 1)
 
 

@@ -91,6 +91,7 @@ def at_each_call(action, operation):
             return
 
 
+@pytest.mark.traces
 def test_an_interrupt_anywhere_in_a_write_leaves_versions_right():
     def interrupt():
         raise Interrupt
@@ -104,6 +105,7 @@ def test_an_interrupt_anywhere_in_a_write_leaves_versions_right():
     assert value > 0
 
 
+@pytest.mark.traces
 def test_a_write_from_a_signal_handler_does_not_confuse_popitem():
     def insert():
         with contextlib.suppress(RuntimeError):

@@ -3,11 +3,15 @@
 import datetime
 import pickle
 
+import pytest
+
 from rwcache import (
     Agent,
     AgentEvent,
     AgentType,
     CacheEvent,
+    Commit,
+    DuplicateKeyError,
     EventKind,
     MultiIndex,
     RWCache,
@@ -16,9 +20,10 @@ from rwcache import (
 from tests.support import ROOT
 
 
-def test_a_file_of_format_1_opens():
-    """Release 0.1.0 wrote it."""
-    stored = pickle.loads((ROOT / "tests/data/format-1.pickle").read_bytes())
+@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/data/*.pickle")), ids=lambda p: p.stem)
+def test_a_stored_file_opens(path):
+    """Each is named after the release that wrote it, but for format-1, which is from 0.1.0."""
+    stored = pickle.loads(path.read_bytes())
     cache, beat = stored["cache"], datetime.datetime(2026, 1, 2, 3, 4, 5, tzinfo=datetime.UTC)
     assert (cache, cache.lock.backend) == ({"a": "xy", "b": "xz"}, "write")
     assert (cache.lookup("first", "x"), cache.lookup("all", "z")) == (["xy", "xz"], ["xz"])
@@ -27,6 +32,13 @@ def test_a_file_of_format_1_opens():
     )
     assert stored["agent"].as_dict() == agent.as_dict()
     assert stored["event"] == AgentEvent(EventKind.WENT_DOWN, agent, agent, merged=True)
+    cache["c"] = "yz"
+    if not path.stem.startswith(("format-1", "0.1")):
+        assert stored["cache event"] == CacheEvent(EventKind.CHANGED, "k", 2, 1)
+        with pytest.raises(DuplicateKeyError):
+            cache["d"] = "yz"
+    if path.stem.startswith("1."):
+        assert stored["commit"] == Commit(3, (stored["cache event"],), merged=True)
 
 
 def test_no_pickle_names_a_private_module():

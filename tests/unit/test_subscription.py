@@ -3,6 +3,7 @@ import math
 import queue
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -172,3 +173,68 @@ def test_merged_events_still_replay_to_the_cache(monkeypatch):
         go.set()
         until(lambda: "last" in replayed)
     assert (slow.failures, replayed) == (0, cache.snapshot())
+
+
+def test_the_backlog_counts_a_commit_until_all_of_it_is_delivered():
+    cache, seen, inside, go = RWCache(), [], threading.Event(), threading.Event()
+    with cache.subscribe(lambda event: inside.set() or go.wait() and seen.append(event)) as slow:  # noqa: RUF021
+        cache.update(dict.fromkeys(range(1000)))
+        assert inside.wait(PATIENCE) and slow.backlog == 1000
+        with pytest.raises(TimeoutError, match="1000 changes were not delivered"):
+            slow.flush(0.01)
+        go.set()
+        until(lambda: slow.backlog == 0)
+    assert (len(seen), slow.closed) == (1000, True)
+
+
+def test_flush_waits_for_all_earlier_commits():
+    cache, seen = RWCache({"first": 0}), []
+    with cache.subscribe(seen.append, initial=True) as subscription:
+        for count in range(1, 20):
+            subscription.flush(PATIENCE)
+            assert len(seen) == count
+            cache[count] = cache[count] = 0
+        with cache.read(), pytest.raises(RuntimeError, match="holds the lock"):
+            subscription.flush()
+    cache["late"] = 0
+    with pytest.raises(RuntimeError, match="was closed"):
+        subscription.flush()
+
+
+def test_a_subscriber_cannot_flush_itself(caplog):
+    cache = RWCache()
+    with cache.subscribe(lambda event: subscription.flush()) as subscription:
+        cache["k"] = 1
+        subscription.flush(PATIENCE)
+    assert subscription.failures == 1 and "its own events" in caplog.text
+
+
+def test_commits_without_a_net_change_are_bounded_and_freed(monkeypatch, threads):
+    class Value:
+        pass
+
+    monkeypatch.setattr(watch, "MAX_BACKLOG", 10)
+    cache, values, inside = RWCache(), weakref.WeakSet(), threading.Event()
+    stuck = cache.subscribe(lambda event: inside.set() or threads.stop.wait())
+    cache["k"] = 0
+    assert inside.wait(PATIENCE)
+    for number in range(300):
+        with cache.write() as txn:
+            txn[number] = None
+            del txn[number]
+        cache["v"] = Value()
+        values.add(cache.pop("v"))
+    assert stuck.backlog <= 12 and 0 < len(values) <= 10
+    stuck.close(0)
+    assert (stuck.backlog, len(values)) == (0, 0)
+
+
+def test_a_subscriber_that_returns_a_coroutine_has_failed(caplog):
+    async def send(event):
+        pass
+
+    cache = RWCache()
+    with cache.subscribe(lambda event: send(event)) as subscription:
+        cache["k"] = 1
+        subscription.flush(PATIENCE)
+    assert subscription.failures == 1 and "nothing would await it" in caplog.text

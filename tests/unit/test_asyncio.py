@@ -1,0 +1,297 @@
+"""The async calls: they need no thread, block no loop, and leak nothing when cancelled."""
+
+import asyncio
+import contextlib
+import functools
+import json
+import threading
+import time
+
+import pytest
+
+from rwcache import Agent, AgentRegistry, AgentType, RWCache
+from rwcache._cache import loading
+from tests.support import GREEN, PATIENCE, python
+
+pytestmark = pytest.mark.skipif(GREEN, reason="about event loops on real threads")
+
+
+def on_a_loop(test):
+    @functools.wraps(test)
+    def run(*args, **kwargs):
+        asyncio.run(asyncio.wait_for(test(*args, **kwargs), PATIENCE))
+
+    return run
+
+
+async def until(condition):
+    while not condition():
+        await asyncio.sleep(0.001)
+
+
+def waiters(cache, key="k"):
+    load = cache._store.loads._loads.get(key)
+    return len(load.bells) if load else 0
+
+
+class Loader:
+    def __init__(self, outcome="loaded"):
+        self.calls, self.outcome, self.finish = 0, outcome, asyncio.Event()
+
+    async def __call__(self, key):
+        self.calls += 1
+        await self.finish.wait()
+        if isinstance(self.outcome, BaseException):
+            raise self.outcome
+        return self.outcome
+
+
+async def start_loads(cache, loader, count):
+    tasks = [asyncio.create_task(cache.get_or_load_async("k", loader)) for _ in range(count)]
+    await until(lambda: loader.calls and waiters(cache) == count)
+    return tasks
+
+
+def test_importing_does_not_import_asyncio():
+    program = "import sys, rwcache; rwcache.RWCache().watch(); print('asyncio' in sys.modules)"
+    assert python("-c", program).stdout == "False\n"
+
+
+@on_a_loop
+async def test_a_watch_and_a_wait_go_on_beside_an_open_write(threads):
+    cache = RWCache({"k": 0})
+    writer = threads.hold(cache.write(), inside=lambda txn: txn.update(k=1))
+    waiting = asyncio.create_task(cache.wait_for_async(lambda version: version["k"]))
+    async with cache.watch(initial=True) as commits:
+        assert (await anext(commits)).events[0].value == 0
+        assert await cache.get_or_load_async("k", Loader()) == 0
+        with pytest.raises(TimeoutError, match="did not come true"):
+            await cache.wait_for_async(lambda version: version["k"], timeout=0.01)
+        threads.start(writer.leave)
+        async for commit in commits:
+            assert (commit.generation, await waiting) == (1, 1)
+            threads.start(commits.close)
+    assert commits.closed
+
+
+@on_a_loop
+async def test_the_clock_alone_ends_the_waits_on_a_registry():
+    agent = Agent("a", AgentType.CONTROLLER, "h", "a", expires_at=time.time() + 0.3)
+    registry = AgentRegistry([agent])
+    async with registry.watch() as commits:
+        was_alive = agent.alive
+        assert await registry.wait_for_async(lambda now: now.find(alive=False)) == [agent]
+        assert not was_alive or (await anext(commits)).events[0].kind == "went-down"
+
+
+@on_a_loop
+async def test_a_long_backlog_lets_other_tasks_run():
+    cache = RWCache()
+    commits, other = cache.watch(), asyncio.create_task(asyncio.sleep(0))
+    for number in range(5):
+        cache[number] = number
+    async for commit in commits:
+        if commit.generation == 5:
+            break
+    assert other.done()
+
+
+@on_a_loop
+async def test_misuse_is_named_and_changes_nothing():
+    cache = RWCache()
+    commits = cache.watch()
+    with pytest.raises(TypeError, match="must be async"):
+        await cache.get_or_load_async("k", str)
+    with pytest.raises(TypeError, match="predicate is async"):
+        await cache.wait_for_async(Loader())
+    with cache.read():
+        for wait in (
+            anext(commits),
+            cache.wait_for_async(len),
+            cache.get_or_load_async(1, Loader()),
+        ):
+            with pytest.raises(RuntimeError, match="holds the lock"):
+                await wait
+    first = asyncio.ensure_future(anext(commits))
+    await asyncio.sleep(0)
+    with pytest.raises(RuntimeError, match="one consumer"):
+        await anext(commits)
+    cache["j"] = 1
+    assert ((await first).generation, cache) == (1, {"j": 1})
+
+
+@on_a_loop
+async def test_tasks_and_threads_share_a_load_that_outlives_its_first_caller(threads):
+    cache, loader, running = RWCache(), Loader(), threading.active_count()
+    first, *others = await start_loads(cache, loader, 50)
+    assert threading.active_count() <= running
+    thread = threads.start(cache.get_or_load, "k", str)
+    await until(lambda: waiters(cache) == 51)
+    first.cancel()
+    with pytest.raises(TimeoutError, match="'k' was not loaded"):
+        await cache.get_or_load_async("k", loader, timeout=0.01)
+    with pytest.raises(RuntimeError, match="loader waits for it"):
+        cache.get_or_load("k", str)  # it would block the loop that the loader needs
+    loader.finish.set()
+    assert set(await asyncio.gather(*others, asyncio.wrap_future(thread))) == {"loaded"}
+    assert (loader.calls, cache) == (1, {"k": "loaded"})
+
+
+@on_a_loop
+async def test_a_task_joins_the_load_of_a_thread(threads):
+    cache, go = RWCache(), threading.Event()
+    threads.start(cache.get_or_load, "k", lambda key: go.wait(PATIENCE) and "the thread's")
+    await until(lambda: cache._store.loads._loads)
+    task = asyncio.create_task(cache.get_or_load_async("k", Loader()))
+    await until(lambda: waiters(cache))
+    go.set()
+    assert await task == "the thread's"
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "result", "stored"),
+    [
+        (lambda cache: cache.update(k="fresh"), "fresh", {"k": "fresh"}),
+        (lambda cache: cache.pop("k", None), "loaded", {}),
+        (RWCache.clear, "loaded", {}),
+    ],
+)
+@on_a_loop
+async def test_what_happens_to_the_key_meanwhile_wins(meanwhile, result, stored):
+    cache, loader = RWCache(), Loader()
+    tasks = await start_loads(cache, loader, 2)
+    meanwhile(cache)
+    loader.finish.set()
+    assert (await asyncio.gather(*tasks), cache) == ([result] * 2, stored)
+
+
+@pytest.mark.parametrize("mode", ["read", "write"])
+@on_a_loop
+async def test_a_load_answers_beside_a_stuck_holder_and_is_stored_later(threads, monkeypatch, mode):
+    monkeypatch.setattr(loading, "ANSWER_AFTER", 0.02)
+    cache, loader = RWCache(), Loader()
+    holder = threads.hold(getattr(cache, mode)())
+    loader.finish.set()
+    assert [await cache.get_or_load_async("k", loader) for _ in range(2)] == ["loaded"] * 2
+    assert (loader.calls, cache.version(wait=False)) == (1, {})
+    holder.leave()
+    assert await cache.wait_for_async(dict) == {"k": "loaded"}
+
+
+@on_a_loop
+async def test_a_failure_is_shared_and_forgotten():
+    cache, loader = RWCache(), Loader(ValueError("no"))
+    tasks = await start_loads(cache, loader, 3)
+    loader.finish.set()
+    errors = await asyncio.gather(*tasks, return_exceptions=True)
+    assert list(map(repr, errors)) == ["ValueError('no')"] * 3
+    loader.outcome = asyncio.CancelledError()
+    with pytest.raises(asyncio.CancelledError):
+        await cache.get_or_load_async("k", loader)
+    loader.outcome = 1
+    assert await cache.get_or_load_async("k", loader) == 1
+
+
+@on_a_loop
+async def test_loaders_that_need_each_other_are_an_error():
+    async def other(key):
+        await asyncio.sleep(0)
+        return await cache.get_or_load_async(-key, other)
+
+    cache = RWCache()
+    loads = [cache.get_or_load_async(key, other) for key in (1, -1)]
+    for error in await asyncio.gather(*loads, return_exceptions=True):
+        assert "loader waits for it" in str(error)
+
+
+@pytest.mark.parametrize("use", ["watch", "wait", "load"])
+@pytest.mark.parametrize("steps", range(12))
+@on_a_loop
+async def test_cancelling_at_any_await_leaks_and_loses_nothing(use, steps):
+    async def load(key):
+        for _ in range(3):
+            await asyncio.sleep(0)
+        return key
+
+    cache, before = RWCache(), asyncio.all_tasks()
+    commits = cache.watch()
+    calls = {
+        "watch": lambda: anext(commits),
+        "wait": lambda: cache.wait_for_async(len),
+        "load": lambda: cache.get_or_load_async("k", load),
+    }
+    task = asyncio.ensure_future(calls[use]())
+    for step in range(steps):
+        await asyncio.sleep(0)
+        if step == 3:
+            cache["j"] = 1
+    task.cancel()
+    with contextlib.suppress(asyncio.CancelledError):
+        await task
+    await until(lambda: asyncio.all_tasks() <= before)
+    await asyncio.sleep(0)
+    store = cache._store
+    assert not (store.audience.bells or store.loads._loads or commits._stream.backlog.bells)
+    cache["last"] = 1
+    assert commits.next(0).generation == 1 + (use == "watch" and not task.cancelled())
+
+
+@on_a_loop
+async def test_a_load_that_nobody_wants_any_more_is_cancelled():
+    cache, before = RWCache(), asyncio.all_tasks()
+    for task in await start_loads(cache, Loader(), 3):
+        task.cancel()
+    await until(lambda: asyncio.all_tasks() <= before and not cache._store.loads._loads)
+    assert cache == {}
+
+
+class Client:
+    """Calls an ASGI application as a server would. httpx's transport waits for the whole body."""
+
+    def __init__(self, app, stalled=False):
+        self.flags, self.generation, self._stalled = {}, None, stalled
+        self.gone = asyncio.Event()
+        scope = {"type": "http", "method": "GET", "path": "/", "headers": [], "query_string": b""}
+        self.task = asyncio.create_task(app(scope, self._receive, self._send))
+
+    async def _receive(self):
+        await self.gone.wait()
+        return {"type": "http.disconnect"}
+
+    async def _send(self, message):
+        if body := message.get("body"):
+            self.generation, changes = json.loads(body)
+            self.flags.update(changes)
+            assert self.flags["a"] == self.flags["b"], "half a transaction"
+            if self._stalled:
+                await asyncio.Event().wait()
+
+
+@on_a_loop
+async def test_fastapi_streams_to_500_clients_beside_a_stalled_one(threads):
+    import fastapi
+
+    flags, app = RWCache({"a": 0, "b": 0}), fastapi.FastAPI()
+
+    async def lines():
+        async with flags.watch(initial=True, max_backlog=10) as commits:
+            async for commit in commits:
+                yield json.dumps([commit.generation, {e.key: e.value for e in commit.events}])
+
+    @app.get("/")
+    async def stream():
+        return fastapi.responses.StreamingResponse(lines())
+
+    running = threading.active_count()
+    stalled, clients = Client(app, stalled=True), [Client(app) for _ in range(500)]
+    await until(lambda: all(client.generation == 0 for client in (stalled, *clients)))
+    assert threading.active_count() <= running
+    threads.start(lambda: [flags.update(a=number, b=number) for number in range(1, 31)])
+    await until(lambda: all(client.generation == 30 for client in clients))
+    assert (stalled.generation, {client.flags["a"] for client in clients}) == (0, {30})
+    assert max(backlog.undelivered() for backlog in flags._store.audience.backlogs) <= 14
+    for client in (stalled, *clients):
+        client.gone.set()
+    await asyncio.gather(*(client.task for client in clients), stalled.task)
+    del stalled.task
+    await until(lambda: len(flags._store.audience.backlogs) <= 1)

@@ -1,0 +1,142 @@
+"""watch() on threads, beyond what test_cache_model replays."""
+
+import dataclasses
+import threading
+import time
+import weakref
+
+import pytest
+
+from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, Commit, RWCache
+from tests.support import ASLEEP, PATIENCE, in_child, until
+
+
+class Value:
+    pass
+
+
+def test_commits_are_whole_and_numbered():
+    cache = RWCache({"old": 0})
+    running = threading.active_count()
+    with cache.watch(initial=True) as commits:
+        with cache.write() as txn:
+            txn["new"] = txn.pop("old")
+        with pytest.raises(ZeroDivisionError), cache.write() as txn:
+            txn.clear()
+            raise ZeroDivisionError
+        cache["new"] = 0
+        assert [commits.next(0) for _ in range(3)] == [
+            Commit(0, (CacheEvent("added", "old", 0),)),
+            Commit(1, (CacheEvent("removed", "old", 0, 0), CacheEvent("added", "new", 0))),
+            Commit(2, ()),
+        ]
+        with pytest.raises(TimeoutError, match=r"no commit within 0\.01 s"):
+            commits.next(0.01)
+        assert threading.active_count() <= running
+    with pytest.raises(RuntimeError, match="closed"):
+        commits.next()
+    assert (commits.closed, list(commits), repr(commits)) == (True, [], "<Watch: closed>")
+
+
+def test_the_initial_commit_comes_even_if_it_is_empty():
+    for subject in (RWCache(), AgentRegistry()):
+        commit = subject.watch(initial=True).next(0)
+        assert commit == Commit(0, ())
+        with pytest.raises(dataclasses.FrozenInstanceError):
+            commit.merged = True
+
+
+def test_a_watch_begins_at_once_beside_an_open_write(threads):
+    cache = RWCache({"k": 0})
+    writer = threads.hold(cache.write(), inside=lambda txn: txn.update(k=1))
+    commits = cache.watch(initial=True)
+    assert commits.next(0).events == (CacheEvent("added", "k", 0),)
+    writer.leave()
+    assert commits.next(0) == Commit(1, (CacheEvent("changed", "k", 1, 0),))
+
+
+def test_beyond_the_backlog_whole_commits_are_merged():
+    cache = RWCache()
+    commits, patient = cache.watch(max_backlog=3), cache.watch()
+    cache.update(dict.fromkeys("ab", 0))
+    cache["c"] = 0
+    cache.update(dict.fromkeys("cdefg", 1))
+    del cache["d"]
+    first, merged = commits.next(0), commits.next(0)
+    assert (first.generation, first.merged, merged.generation, merged.merged) == (1, False, 4, True)
+    assert merged.events == tuple(CacheEvent("added", key, 1, merged=True) for key in "cefg")
+    assert [len(patient.next(0).events) for _ in range(4)] == [2, 1, 5, 1]
+
+
+def test_close_ends_a_loop_on_another_thread_and_a_second_consumer_is_refused(threads):
+    cache = RWCache()
+    commits = cache.watch()
+    consumer = threads.start(lambda: [seen.append(each.generation) for each in commits], name="one")
+    seen = []
+    until(lambda: "one" in ASLEEP)
+    with pytest.raises(RuntimeError, match="one consumer"):
+        commits.next(0)
+    cache["k"] = 1
+    until(lambda: seen == [1])
+    commits.close()
+    assert len(consumer.result(PATIENCE)) == 1
+
+
+@pytest.mark.parametrize("mode", ["read", "write"])
+def test_a_holder_of_the_lock_cannot_wait_and_loses_nothing(mode):
+    cache = RWCache()
+    commits = cache.watch()
+    cache["k"] = 1
+    with getattr(cache, mode)():
+        for wait in (commits.next, commits.__next__):
+            with pytest.raises(RuntimeError, match="holds the lock"):
+                wait()
+    assert commits.next(0).generation == 1
+
+
+@pytest.mark.parametrize("bad", [0, -1, 1.5, None, "9"])
+def test_a_bad_backlog_is_refused(bad):
+    with pytest.raises((TypeError, ValueError), match="max_backlog must be"):
+        RWCache().watch(max_backlog=bad)
+
+
+@pytest.mark.parametrize("closed", [False, True])
+def test_a_watch_that_is_dropped_or_closed_keeps_nothing(closed):
+    cache, value = RWCache(), Value()
+    commits, gone = cache.watch(initial=True), weakref.ref(value)
+    cache["k"] = value
+    del cache["k"], value
+    assert gone()
+    commits = commits.close() or commits if closed else None
+    assert (gone(), cache._store.audience.backlogs) == (None, {})
+
+
+def test_what_the_clock_does_is_a_commit_of_the_same_generation(monkeypatch):
+    clock, step = time.time, [0]
+    monkeypatch.setattr(time, "time", lambda: clock() + step[0])
+    registry = AgentRegistry([Agent("a", AgentType.CONTROLLER, "h", "a", expires_at=clock() + 500)])
+    commits = registry.watch()
+    step[0] = 1000
+    with registry.write() as txn:
+        txn.discard("a")
+    told = [commits.next(0) for _ in range(2)]
+    assert [(each.generation, each.events[0].kind) for each in told] == [
+        (0, "went-down"),
+        (1, "removed"),
+    ]
+
+
+def test_a_fork_closes_watches_and_subscriptions_with_one_warning(caplog):
+    def child():
+        assert (commits.closed, subscription.closed, caplog.messages) == (True, True, [])
+        cache["k"] = cache["j"] = 1
+        assert len(caplog.messages) == 1 and "fork" in caplog.text
+        subscription.close()
+        fresh = cache.watch()
+        cache["k"] = 2
+        assert fresh.next(0).generation == 3
+
+    cache = RWCache()
+    with cache.watch() as commits, cache.subscribe(print) as subscription:
+        in_child(child)
+        assert not commits.closed and not subscription.closed
