@@ -3,35 +3,50 @@ PYTHON ?= python3
 BIN := .venv/bin
 export RWCACHE_OVN_ROOT ?= $(CURDIR)/.ovn
 # A compiled module hides its source, so a change to one of these needs a new build.
-BUILT_FROM := setup.cfg setup.py $(wildcard rwcache/_locking/*.py rwcache/_cache/*.py)
+COMPILED := setup.cfg setup.py $(wildcard rwcache/_locking/*.py rwcache/_cache/*.py)
+PACKED := $(shell find rwcache benchmarks -name '*.py' -o -name '*.yml') setup.cfg setup.py
+# Most tests wait for servers or timers, so there are more of them at a time than cores.
+WORKERS ?= 6
 
-.PHONY: bench test lint tox
+.PHONY: bench test lint tox dist
 
-bench: .venv/bench.done
+bench: .venv/built.done
 	$(BIN)/python -m benchmarks.contention $(ARGS)
 
 test: .venv/test.done
+ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
+else
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal --schedules 100
+	RWCACHE_PURE_PYTHON=1 $(BIN)/python -m pytest --numprocesses 2 -m traces tests/unit
+endif
 
 lint: .venv/tools.done
 	$(BIN)/tox run -e lint,types
 
-tox: .venv/tools.done
+tox: .venv/dist.done
 	$(BIN)/tox run $(ARGS)
+
+dist: .venv/tools.done
+	.ci/dist
+	touch .venv/dist.done
+
+.venv/dist.done: $(PACKED)
+	$(MAKE) dist
 
 .venv/made.done:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "rwcache needs Python 3.11 or later: pass PYTHON=...")'
 	$(PYTHON) -m venv .venv
 	touch $@
 
-.venv/bench.done: $(BUILT_FROM) .venv/made.done
+.venv/built.done: $(COMPILED) .venv/made.done
 	$(BIN)/pip install --quiet --editable '.[bench]'
 	touch $@
 
-.venv/test.done: $(BUILT_FROM) .venv/made.done
-	$(BIN)/pip install --quiet --editable '.[bench,test]' 'mypy~=2.5.0'
+.venv/test.done: .venv/built.done
+	$(BIN)/pip install --quiet 'rwcache[test]' 'mypy~=2.5.0' 'pyright[nodejs]'
 	touch $@
 
 .venv/tools.done: .venv/made.done
-	$(BIN)/pip install --quiet tox
+	$(BIN)/pip install --quiet tox build twine auditwheel patchelf 'readme_renderer[md]'
 	touch $@

@@ -1,6 +1,7 @@
 """Compiles the hot modules with mypyc, if it can. All else is in setup.cfg."""
 
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -26,17 +27,20 @@ class AllOrNothing(build_ext):
     """The compiled modules call each other directly, so a part of them is of no use."""
 
     def run(self):
+        in_place = self.inplace
         try:
             super().run()
         except Exception as error:
-            for path in Path(self.build_lib).glob("rwcache/**/*.so"):
-                path.unlink()
+            for extension in self.extensions:
+                name = self.get_ext_filename(extension.name)
+                Path("." if in_place else self.build_lib, name).unlink(missing_ok=True)
             self.extensions.clear()
             give_up(error)
 
 
 def extensions():
-    if os.environ.get("RWCACHE_PURE_PYTHON", "") not in ("", "0"):
+    only_describes = {"dist_info", "egg_info", "sdist"} & set(sys.argv)
+    if only_describes or os.environ.get("RWCACHE_PURE_PYTHON", "") not in ("", "0"):
         return []
     sources = [f"rwcache/{folder}/{name}.py" for folder in HOT for name in HOT[folder].split()]
     # The dependencies are not installed while we are built, and are not needed for this.
@@ -58,4 +62,11 @@ def extensions():
     return found
 
 
-setup(ext_modules=extensions(), cmdclass={"build_ext": AllOrNothing})
+def readme():
+    """On an index page, links into the source tree would lead nowhere."""
+    text = Path("README.md").read_text(encoding="utf-8")
+    text = re.sub(r"!\[.*?\]\((.*?)\)", r"(The plot is `\1` in the source distribution.)", text)
+    return re.sub(r"\[([^]]*)\]\(([^):#]*)(#[^)]*)?\)", r"\1 (`\2`)", text)
+
+
+setup(long_description=readme(), ext_modules=extensions(), cmdclass={"build_ext": AllOrNothing})

@@ -16,7 +16,7 @@ from rwcache._locking.lock import RWLock
 from rwcache._locking.statistics import LockStatistics, LockUser
 from rwcache.errors import DuplicateKeyError, LockTimeout, LockUpgradeError
 
-__version__ = "0.2.0"
+__version__ = "1.0.0"
 
 __all__ = [
     "Agent",

@@ -1,21 +1,27 @@
 """Runs the examples in the README and in docs/."""
 
+import json
 import re
 import shlex
+import sys
 
 import pytest
 
 from benchmarks.contention import flags
 from rwcache.ovn.sandbox import Sandbox
+from tests.pages import examples_in
 from tests.support import ROOT, python
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# A Python example is a whole program. The text block right after it is what it prints.
-EXAMPLE = re.compile(r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", re.DOTALL)
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = [
-    pytest.param(*match.groups(""), id=f"{page.name}-{number}")
+    pytest.param(*example, id=f"{page.name}-{number}")
     for page in PAGES
-    for number, match in enumerate(EXAMPLE.finditer(page.read_text()))
+    for number, example in enumerate(examples_in(page))
+]
+RELEASED_EXAMPLES = [
+    pytest.param(*example, id=f"{page.name}-{number}")
+    for page in sorted(ROOT.glob("tests/data/examples-*.md"))
+    for number, example in enumerate(examples_in(page))
 ]
 
 
@@ -25,21 +31,36 @@ def commands(prefix):
     return [shlex.split(line[len(prefix) :], True) for line in lines if line.startswith(prefix)]
 
 
-@pytest.mark.parametrize(("program", "output"), EXAMPLES)
+@pytest.mark.parametrize(("program", "output"), EXAMPLES + RELEASED_EXAMPLES)
 def test_an_example_prints_what_the_page_says(program, output):
     done = python("-c", program)
     assert (done.returncode, done.stdout) == (0, output), done.stderr
 
 
-def test_the_examples_pass_strict_mypy(tmp_path):
-    pytest.importorskip("mypy")
+@pytest.fixture
+def example_files(tmp_path):
     for example in EXAMPLES:
         name = re.sub(r"\W", "_", example.id)
         (tmp_path / f"{name}.py").write_text(example.values[0])
-    files = [*tmp_path.glob("*.py"), ROOT / "tests/data/typed_use.py"]
+    return list(tmp_path.glob("*.py"))
+
+
+@pytest.mark.timeout(300)
+def test_the_examples_pass_strict_mypy(example_files):
+    pytest.importorskip("mypy")
+    files = [*example_files, ROOT / "tests/data/typed_use.py"]
     options = ("--config-file", ROOT / "pyproject.toml", "--cache-dir", ROOT / ".mypy_cache/docs")
     done = python("-m", "mypy", "--strict", *options, *files, MYPYPATH=str(ROOT))
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.timeout(300)
+def test_the_examples_pass_pyright(example_files, tmp_path):
+    pytest.importorskip("pyright")
+    (tmp_path / "pyrightconfig.json").write_text(json.dumps({"extraPaths": [str(ROOT)]}))
+    options = ("--project", tmp_path, "--pythonpath", sys.executable)
+    done = python("-m", "pyright", *options, PYRIGHT_PYTHON_IGNORE_WARNINGS="1")
+    assert done.returncode == 0, done.stdout + done.stderr
 
 
 def test_the_command_line_examples_run():
@@ -62,5 +83,9 @@ def test_the_benchmark_examples_parse(monkeypatch):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#:]+)[)#]", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\(([^)#:]*)(?:#([^)]*))?\)", page.read_text()):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]

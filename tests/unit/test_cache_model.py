@@ -206,6 +206,15 @@ class Machine(RuleBasedStateMachine):
     def drop_version(self, which):
         del self.versions[which]
 
+    @rule(table=TABLES, key=KEYS, replace=st.booleans())
+    def start_loop_in_a_block_that_fails(self, table, key, replace):
+        self.begin()
+        self.with_key_and_value(direct=False, key=key, value=1, name="__setitem__")
+        self.start_loop(direct=False)
+        if replace:
+            self.replace(direct=False, table=table)
+        self.end(fail=True)
+
     @rule(direct=st.booleans())
     def start_loop(self, direct):
         self.loops.append((iter(self.target(direct).items()), list(self.model.items())))

@@ -1,4 +1,4 @@
-"""What C code can get wrong and Python cannot. These tests run on both forms."""
+"""What compiled code could get wrong. These tests run on both forms."""
 
 import contextlib
 import gc
@@ -150,7 +150,7 @@ def test_an_object_that_was_never_initialised_raises():
             use()
 
 
-def test_a_subclass_can_override_what_has_a_twin():
+def test_a_subclass_can_override_what_is_compiled():
     class Upper(RWCache):
         def __getitem__(self, key):
             return super().__getitem__(key.upper())
