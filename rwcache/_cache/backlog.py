@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import collections
 import time
 from typing import Final
@@ -27,7 +28,7 @@ class Batch:
 
 
 class Backlog:
-    def __init__(self, generation: int, limit: int) -> None:
+    def __init__(self, generation: int, limit: int, mutex: _thread.RLock) -> None:
         self.closed = False
         self.bells: Bells = {}  # rung by each commit, and at the close
         self.delivered = generation - 1  # the consumer has dealt with all up to this generation
@@ -37,7 +38,7 @@ class Backlog:
         self._batches: collections.deque[Batch] = collections.deque()
         self._weight = 0
         self._limit: Final = limit
-        self._mutex = primitives.new_mutex()
+        self._mutex = mutex
 
     def undelivered(self) -> int:
         return exclusively(self._mutex, lambda: self._weight + self.in_hand)

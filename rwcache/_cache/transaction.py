@@ -224,11 +224,11 @@ class Transaction(Hold, Source):
                 if self._cleared or self._deleted is not None:
                     cache.loads.cancel(None if self._cleared else self._deleted)
                 journal.commit()
+            if cache.audience.is_used and journal.revision is not revision:
+                cache.audience.tell(journal, revision)
+            self.revision = None  # until now, a write would have been nested in a finished block
         finally:
             journal.changing = False
-        if cache.audience.is_used and journal.revision is not revision:
-            cache.audience.tell(journal, revision)
-        self.revision = None
         if self.mark is not None:
             self.mark = None  # the user's variable keeps us, and must not keep old values
 

@@ -40,8 +40,8 @@ class Stream(Generic[E]):
         self._ready: collections.deque[Commit[E]] = collections.deque()
         self._moment = time.time()
         while True:  # never waits: a commit that falls between the state and the listing is seen
-            version = store.committed()
-            self.backlog: Backlog = Backlog(version.generation, max_backlog)
+            version, mutex = store.committed(), store.lock.waiters.records_mutex
+            self.backlog: Backlog = Backlog(version.generation, max_backlog, mutex)
             self.backlog.in_hand = version.size() if initial else 0
             store.audience.add(self.backlog, owner)
             if store.journal.revision.generation == version.generation:

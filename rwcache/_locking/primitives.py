@@ -61,6 +61,10 @@ def new_mutex() -> _thread.RLock:
     return _thread.RLock()
 
 
+def is_mine(mutex: _thread.RLock) -> bool:
+    return mutex._is_owned()  # type: ignore[attr-defined, no-any-return]
+
+
 class Bell:
     """Wakes one thread. A ring is remembered until that thread waits, so none is lost."""
 

@@ -24,7 +24,7 @@ from rwcache.errors import LockUpgradeError
 _HAS_GIL: Final = primitives.has_gil()
 _THREADING: Final[dict[str, object]] = vars(threading)
 _REENTERED: Final = (
-    "a signal handler or finaliser used the lock while its thread was acquiring or releasing it"
+    "a signal handler or finaliser used the lock while its thread was in the lock's own code"
 )
 
 
@@ -318,7 +318,7 @@ class RawLock(Waitable):
         return sorted([LockUser(seat.name, "read") for seat in seats])
 
     def _new_wait(self, hold: Hold, timeout: float | None) -> Wait:
-        if hold.seat.is_waiting:
+        if hold.seat.is_waiting or primitives.is_mine(self.waiters.records_mutex):
             raise RuntimeError(_REENTERED)
         return Wait(self, self.waiters, hold, timeout)
 

@@ -3,9 +3,6 @@
 import dataclasses
 from typing import Literal, NamedTuple
 
-from rwcache._locking import primitives
-from rwcache._locking.atomic import exclusively
-
 MOST_NAMED = 10  # holders, and waiters, in one message
 
 
@@ -52,19 +49,14 @@ class Meter:
         "_timeouts",
         "_total_read",
         "_total_wait",
-        "mutex",
     )
 
     def __init__(self) -> None:
-        self.mutex = primitives.new_mutex()
         self._contended = self._timeouts = 0
         self._total_wait = self._longest_wait = 0.0
         self._total_read = self._longest_read = 0.0
 
     def count_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
-        exclusively(self.mutex, self._add_wait, seconds, on_readers, timed_out)
-
-    def _add_wait(self, seconds: float, on_readers: float, timed_out: bool) -> None:
         self._contended += 1
         self._timeouts += timed_out
         self._total_wait += seconds

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Final
 
 from rwcache._locking import primitives
-from rwcache._locking.atomic import discard
+from rwcache._locking.atomic import discard, exclusively
 from rwcache._locking.holds import Hold
 from rwcache._locking.primitives import Bell
 from rwcache._locking.statistics import LockUser, Meter
@@ -29,6 +29,9 @@ class Waiters:
         self.queue = queue
         self.warn_after: Final = warn_after
         self.meter: Final = Meter()
+        # For records that a thread updates while it holds the lock: the meter, and the backlogs
+        # of watches. So whoever has this mutex must not wait for the lock.
+        self.records_mutex = primitives.new_mutex()
         self.everyone: list[Wait] = []  # in order of arrival
         self.writers: list[Wait] = []
         self.bells: list[Bell] = []  # of those who wait for holds to end, not for a turn
@@ -61,7 +64,7 @@ class Waiters:
         if was_in_use or self.everyone or self.kept_turns:
             self.queue = self.queue.successor()
         self.everyone, self.writers, self.bells, self.kept_turns = [], [], [], []
-        self.meter.mutex = primitives.new_mutex()
+        self.records_mutex = primitives.new_mutex()
 
 
 @mypyc_attr(weakrefs=True)
@@ -110,7 +113,8 @@ class Wait:
             except BaseException:
                 self._unlist()
                 raise
-            waiters.meter.count_wait(primitives.now() - self._start, self.on_readers, timed_out)
+            waited, count = primitives.now() - self._start, waiters.meter.count_wait
+            exclusively(waiters.records_mutex, count, waited, self.on_readers, timed_out)
         if timed_out:
             mode = "write" if self.hold.write else "read"
             raise LockTimeout(f"no {mode} lock within {self._timeout:g} s: {self._lock.describe()}")

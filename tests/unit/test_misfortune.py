@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from rwcache import RWCache, RWLock
-from tests.support import GREEN, PATIENCE, Interrupt, assert_free
+from tests.support import GREEN, PATIENCE, Interrupt, assert_free, enter
 
 
 class Model:
@@ -117,6 +117,45 @@ def test_a_write_from_a_signal_handler_does_not_confuse_popitem():
     for _ in at_each_call(insert, lambda: popped.append(cache.popitem()[0])):
         assert popped[-1] not in cache
     assert sorted(cache) == sorted(cache.index_keys("same"))
+
+
+@pytest.mark.traces
+def test_a_write_from_a_signal_handler_is_committed_and_told_if_it_returns():
+    def insert():
+        with contextlib.suppress(RuntimeError):
+            cache[next(numbers)] = 0
+
+    numbers, cache, told = itertools.count(), RWCache(), {}
+    with cache.watch() as commits:
+        for _ in at_each_call(insert, lambda: cache.update({next(numbers): 1})):
+            with contextlib.suppress(TimeoutError):
+                while commit := commits.next(0):
+                    told |= {event.key: event.value for event in commit.events}
+            assert told == cache.snapshot() == dict(cache.version())
+    assert 0 in told.values()
+
+
+@pytest.mark.traces
+def test_a_finaliser_in_a_watcher_never_waits_for_a_writer_that_waits_for_it(threads):
+    def write(inside):
+        with cache.write() as txn:
+            txn["k"] += 1
+            inside.set()
+            assert may_commit.acquire(timeout=PATIENCE)
+
+    def read_beside_a_commit():
+        threads.start(write, inside := threading.Event())
+        assert inside.wait(PATIENCE)
+        may_commit.release()
+        with contextlib.suppress(RuntimeError):
+            enter(cache.read(timeout=PATIENCE))
+
+    cache, may_commit = RWCache({"k": 0}), threading.Semaphore(0)
+    with cache.watch() as commits:
+        cache["k"] = 1
+        turns = sum(1 for _ in at_each_call(read_beside_a_commit, commits.next))
+    threads.finish()
+    assert cache["k"] == turns
 
 
 @pytest.mark.skipif(GREEN, reason="about the end of a real thread")
