@@ -8,7 +8,6 @@ from argparse import Namespace
 from benchmarks.contention import campaign, flags, stored
 from benchmarks.contention.output import report
 from benchmarks.contention.results import Document
-from benchmarks.contention.sweeps import RIVALS
 from rwcache._terminal import stop_printing
 from rwcache.ovn import OvnError
 
@@ -23,7 +22,8 @@ def _run(given: Namespace) -> None:
     if given.load:
         document = stored.load(given.load)
     else:
-        document = campaign.document(given.base, given.grid, given.sweep or (), given.repeats)
+        sweeps = given.sweep or ()
+        document = campaign.document(given.base, given.grid, sweeps, given.sizes, given.repeats)
         for python in given.python:
             _save(document, given)  # in case that interpreter fails
             other = campaign.under_python(python, flags.for_another_python(given))
@@ -39,8 +39,7 @@ def _run(given: Namespace) -> None:
     if given.plot:
         from benchmarks.contention.output import plots
 
-        chosen = [result for result in document["results"] if result["strategy"] in RIVALS]
-        plots.overview(chosen or document["results"]).savefig(given.plot, dpi=110)
+        plots.main(document).savefig(given.plot, dpi=110)
 
 
 def main() -> int:

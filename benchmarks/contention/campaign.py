@@ -12,7 +12,7 @@ from typing import cast
 from rich.console import Console
 from rich.progress import Progress
 
-from benchmarks.contention import runner, sender, stored
+from benchmarks.contention import capacity, runner, sender, stored
 from benchmarks.contention.results import (
     FORMAT,
     Document,
@@ -97,7 +97,17 @@ def missed_schedules(results: Sequence[Result]) -> Iterator[str]:
         )
 
 
-def document(base: Cell, grid: list[Cell], sweeps: Iterable[str], repeats: int) -> Document:
+def _probes(base: Cell, sizes: Sequence[int], repeats: int) -> Iterator[Result]:
+    for size in sizes:
+        sized = dataclasses.replace(base, agents=size, source="memory")
+        for cell, sample in in_fresh_process(capacity.search, sized, 5 + repeats):
+            yield _sum_up(cell, [sample])
+
+
+def document(
+    base: Cell, grid: list[Cell], sweeps: Iterable[str], sizes: Sequence[int], repeats: int
+) -> Document:
+    """`sizes` are the numbers of agents for the verdict."""
     facts = machine.describe()
     swept = {name: SWEEPS[name].cells(base) for name in sweeps}
     results = run([*grid, *(cell for cells in swept.values() for cell in cells)], repeats)
@@ -114,6 +124,7 @@ def document(base: Cell, grid: list[Cell], sweeps: Iterable[str], repeats: int) 
         ],
         "results": [results[cell] for cell in grid],
         "sweeps": {name: [results[cell] for cell in cells] for name, cells in swept.items()},
+        "probes": list(_probes(base, sizes, repeats)),
         "other_pythons": [],
     }
 

@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks.contention import strategies
+from benchmarks.contention import capacity, strategies
 from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, STARTS, Cell
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import API, DESCRIPTIONS
@@ -55,6 +55,8 @@ def parser() -> Parser:
     ):
         text = f"a comma list of: {', '.join(known)}, all"
         add(f"--{flag}", type=_names(list(known)), action="extend", metavar="NAMES", help=text)
+    text = "find each road's highest rate (default: unless you choose cases or a source)"
+    add("--verdict", action=argparse.BooleanOptionalAction, help=text)
     add("--python", action="append", default=[], help="also run under this interpreter")
     add("--json", type=output_file, metavar="FILE", help="write the results, with raw samples")
     add("--report", type=output_file, metavar="FILE.html", help="write a page with plots")
@@ -65,21 +67,23 @@ def parser() -> Parser:
 
 
 def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
-    """Adds `base`, the settings that all cases share, and `grid`, the cases."""
+    """Adds `base`, the settings that all cases share; `grid`, the cases; the verdict's `sizes`."""
     given = flags.parse_args(argv)
     values = (_QUICK if given.quick else {"repeats": 3}) | {
         name: value for name, value in vars(given).items() if value is not None
     }
     given.repeats = values["repeats"]
     base = given.base = Cell(**{name: values[name] for name in _FIELDS if name in values})  # type: ignore[arg-type]
-    names = given.strategy or (strategies.QUICK if given.quick else strategies.default())
+    names = given.strategy or (strategies.QUICK if given.quick else strategies.DEFAULT)
     given.grid = [
         dataclasses.replace(base, workload=workload, strategy=name)
         for workload in dict.fromkeys(given.workload or DESCRIPTIONS)
         for name in dict.fromkeys(names)
-        # Neutron renders every agent to find a host, and cannot bear the default requests.
-        if given.strategy or (workload, name) != (API, "neutron")
     ]
+    is_plain = not (given.workload or given.strategy or given.sweep or base.source == "ovsdb")
+    given.sizes = [base.agents] if "agents" in values else capacity.SIZES
+    if not values.get("verdict", is_plain):
+        given.sizes = []
     for name in names:
         if not strategies.is_installed(name):
             flags.error(
@@ -100,8 +104,8 @@ def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def for_another_python(given: argparse.Namespace) -> list[str]:
-    """The same cases, but no sweeps, and only what that interpreter has installed."""
+    """The same cases, but no sweeps and no verdict."""
     words = [f"--{name.replace('_', '-')}={getattr(given.base, name)}" for name in _FIELDS]
-    words += [f"--repeats={given.repeats}", *(["--quick"] if given.quick else [])]
+    words += [f"--repeats={given.repeats}", "--no-verdict", *(["--quick"] if given.quick else [])]
     lists = {"workload": given.workload, "strategy": given.strategy}
     return words + [f"--{flag}={','.join(names)}" for flag, names in lists.items() if names]

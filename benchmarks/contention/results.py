@@ -1,57 +1,63 @@
 """The shape of the results, in memory and as JSON. Older files lack the keys not required."""
 
 from collections.abc import Iterable, Sequence
-from typing import NotRequired, TypedDict
+from typing import Annotated, NotRequired, TypedDict
+
+from msgspec import Meta
 
 from benchmarks.shared.machine import Machine
 
 FORMAT = 1
 
+# `stored.load` has msgspec check a file against these types.
+Figure = Annotated[float, Meta(ge=0, le=1e15)]
+Count = Annotated[int, Meta(ge=0, le=10**15)]
+
 
 class Percentiles(TypedDict):
-    p50: float
-    p99: float
-    max: float
+    p50: Figure
+    p99: Figure
+    max: Figure
 
 
 class Figures(TypedDict):
-    reads_per_s: float
-    errors: int
-    torn: int
+    reads_per_s: Figure
+    errors: Count
+    torn: Count
     read_us: Percentiles
     lag_ms: Percentiles
-    fairness: float
-    peak_mb: float
-    cpu_percent: NotRequired[float]  # of one core, for the whole process
-    unserved: NotRequired[int]  # requests that were still waiting when the run ended
+    fairness: Figure
+    peak_mb: Figure
+    cpu_percent: NotRequired[Figure]  # of one core, for the whole process
+    unserved: NotRequired[Count]  # requests that were still waiting when the run ended
     late_ms: NotRequired[Percentiles]  # from an event's due time to the server's commit
 
 
 class Sample(Figures):
     """One run."""
 
-    error_messages: dict[str, int]
-    reads_by_reader: list[int]
-    calibration_s: float
-    raw_read_us: list[float]
-    raw_lag_ms: list[float]
+    error_messages: dict[str, Count]
+    reads_by_reader: list[Count]
+    calibration_s: Figure
+    raw_read_us: list[Figure]
+    raw_lag_ms: list[Figure]
 
 
 class Load(TypedDict):
     source: str
-    agents: int
-    readers: int
-    writers: int
-    rate: float
-    duration: float
+    agents: Count
+    readers: Count
+    writers: Count
+    rate: Figure
+    duration: Figure
     seed: int
-    switch_interval: float
-    requests: NotRequired[float]
+    switch_interval: Figure
+    requests: NotRequired[Figure]
     start: NotRequired[str]
 
 
 class Settings(Load):
-    repeats: int
+    repeats: Count
 
 
 class Result(Load, Figures):
@@ -59,8 +65,11 @@ class Result(Load, Figures):
 
     workload: str
     strategy: str
-    spread: float
-    samples: list[Sample]
+    spread: Figure
+    samples: Annotated[list[Sample], Meta(min_length=1)]
+
+
+Results = Annotated[list[Result], Meta(min_length=1)]
 
 
 class Document(TypedDict):
@@ -68,8 +77,9 @@ class Document(TypedDict):
     machine: Machine
     settings: Settings
     warnings: list[str]
-    results: list[Result]
-    sweeps: dict[str, list[Result]]
+    results: Results
+    sweeps: dict[str, Results]
+    probes: NotRequired[list[Result]]  # the runs of the search behind the verdict
     other_pythons: list["Document"]
 
 

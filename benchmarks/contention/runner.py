@@ -13,6 +13,7 @@ from benchmarks.contention.readers import Reader
 from benchmarks.contention.results import Sample, percentiles
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategies import STRATEGIES
+from benchmarks.contention.strategy import Strategy
 from benchmarks.shared import machine
 from benchmarks.shared.agents import population
 
@@ -22,12 +23,12 @@ _FEWEST_BATCHES = 2  # readers go on a little, if they have met almost no write
 _OVERTIME = 0.3
 
 
-def measure(cell: Cell, remote: str | None) -> Sample:
+def measure(cell: Cell, remote: str | None, strategy: Strategy | None = None) -> Sample:
     sys.setswitchinterval(cell.switch_interval)
     gc.freeze()  # the imports, which the collection below need not visit
     calibration = machine.calibrate()
     baseline = _peak_mb()
-    strategy = STRATEGIES[cell.strategy]([] if remote else population(cell.chassis))
+    strategy = strategy or STRATEGIES[cell.strategy]([] if remote else population(cell.chassis))
     source = sources.Ovsdb(cell, strategy, remote) if remote else sources.Memory(cell, strategy)
     threads = readers.make(cell, strategy)
     gc.collect()

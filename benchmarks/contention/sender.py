@@ -25,7 +25,8 @@ from rwcache import AgentType
 from rwcache.ovn import _rows
 from rwcache.ovn._client import jsonrpc
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
-from rwcache.ovn.sandbox._chassis import addresses, ovsdb_map
+from rwcache.ovn.sandbox._chassis import addresses
+from rwcache.ovn.sandbox._operations import ovsdb_map
 
 MARKER = "marker"
 _DATABASE = "OVN_Southbound"

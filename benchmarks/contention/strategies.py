@@ -179,12 +179,8 @@ BACKENDS = ("rwcache", "rwcache-write", "rwcache-read", "rwcache-oslo")
 COPIES = ("copy", "copy-polite", "copy-on-write")
 OURS = ("rwcache", "rwcache-version")
 QUICK = ("unsafe", "copy", "copy-polite", "mutex", "oslo-rw", "readerwriterlock", *OURS)
+DEFAULT = tuple(name for name in STRATEGIES if name in (*QUICK, *COPIES))
 
 
 def is_installed(name: str) -> bool:
     return name not in ("rwlocker", "neutron") or importlib.util.find_spec(name) is not None
-
-
-def default() -> list[str]:
-    """Our other backends are left to their sweep."""
-    return [name for name in STRATEGIES if name not in BACKENDS[1:] and is_installed(name)]

@@ -6,19 +6,15 @@ import time
 from collections.abc import Iterator
 
 from ovs import json as ovs_json
-from ovs.db import idl
 from ovs.poller import Poller
-from ovsdbapp.backend.ovs_idl import idlutils
 
-from benchmarks.feed.storm import Storm
-from benchmarks.shared.acks import poll
 from benchmarks.shared.agents import Chassis
-from benchmarks.shared.database import PATIENCE, filled_sandbox
+from benchmarks.shared.database import PATIENCE, bare_replica, filled_sandbox
 from benchmarks.shared.processes import in_fresh_process
 from benchmarks.shared.scoreboard import Row, compare
+from benchmarks.shared.storm import Storm, poll
 from benchmarks.shared.text import number
 from rwcache import ovn
-from rwcache.ovn._client.schema import SOUTHBOUND
 
 _PAIRS = 3
 _STORMY = 3000
@@ -62,20 +58,16 @@ def _our_cpu(sb: str, seconds: float) -> list[float]:
     with ovn.connect(sb, timeout=PATIENCE) as site:
         for storm in storms:
             start = time.process_time()
-            storm.run()
+            storm.start()
+            storm.finish()
             _has_arrived(site, storm)
             costs.append((time.process_time() - start) / storm.count)
     return costs
 
 
 def _bare_cpu(sb: str, seconds: float) -> list[float]:
-    """python-ovs alone, monitoring the same columns as we do."""
     storms, costs = _storms(sb, seconds), []
-    helper = idlutils.get_schema_helper(sb, SOUTHBOUND.name)
-    for table, columns in SOUTHBOUND.columns.items():
-        helper.register_columns(table, list(columns))
-    replica = idl.Idl(sb, helper)
-    idlutils.wait_for_change(replica, PATIENCE)
+    replica = bare_replica(sb)
     rows = {row.name: row for row in replica.tables["Chassis_Private"].rows.values()}
     for storm in storms:
         start = time.process_time()
@@ -110,7 +102,8 @@ def _keep_up(sb: str, chassis: int, seconds: float) -> tuple[float, float, float
         start = time.monotonic()
         for reader in readers:
             reader.start()
-        outcome = storm.run()
+        storm.start()
+        outcome = storm.finish()
         _has_arrived(site, storm)
         end = time.monotonic()
         stop.set()

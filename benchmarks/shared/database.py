@@ -3,8 +3,12 @@
 import contextlib
 from collections.abc import Iterator
 
+from ovs.db import idl
+from ovsdbapp.backend.ovs_idl import idlutils
+
 from benchmarks.shared.agents import Chassis
 from rwcache.ovn._client import remotes as _remotes
+from rwcache.ovn._client.schema import SOUTHBOUND
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
 
 PATIENCE = 600.0  # seconds; a benchmark waits this long before it gives up
@@ -12,6 +16,16 @@ PATIENCE = 600.0  # seconds; a benchmark waits this long before it gives up
 
 def parse_remote(remote: str) -> list[_remotes.Remote]:
     return _remotes.parse(remote, 0, _remotes.TlsFiles())
+
+
+def bare_replica(sb: str) -> idl.Idl:
+    """python-ovs alone, monitoring the same columns as we do."""
+    helper = idlutils.get_schema_helper(sb, SOUTHBOUND.name)
+    for table, columns in SOUTHBOUND.columns.items():
+        helper.register_columns(table, list(columns))
+    replica = idl.Idl(sb, helper)
+    idlutils.wait_for_change(replica, PATIENCE)
+    return replica
 
 
 def add_chassis(changes: ChassisChanges, chassis: Chassis) -> None:

@@ -1,26 +1,18 @@
 """Times Neutron's AgentCache, stock or drop-in, on a real database. Run it in a fresh process."""
 
-from collections.abc import Iterable
-from typing import Any
-
 import rwcache.neutron
-from benchmarks.shared.acks import Acks, poll
 from benchmarks.shared.agents import Chassis
+from benchmarks.shared.storm import Storm, poll
 from benchmarks.shared.timing import typical
 from rwcache import AgentType
 
 _CONTROLLERS = (AgentType.CONTROLLER.value, AgentType.GATEWAY.value)
 
 
-def _render_each(agents: Iterable[Any]) -> None:
-    for agent in agents:
-        agent.as_dict()
-
-
 def measure(sb: str, nb: str, drop_in: bool) -> dict[str, float]:
     from benchmarks.shared import neutron_site
 
-    acks = Acks(sb)
+    acks = Storm(sb)
     if drop_in:
         rwcache.neutron.install()
     with neutron_site.worker(sb, nb) as driver:
@@ -29,15 +21,13 @@ def measure(sb: str, nb: str, drop_in: bool) -> dict[str, float]:
             raise RuntimeError("the cache is not loaded")
 
         def receive() -> None:
-            poll(lambda: cache.get(acks.last).nb_cfg == acks.nb_cfg)
+            poll(lambda: cache.get(acks.last_name).nb_cfg == acks.last_nb_cfg)
             driver.wait_for_events()
 
         return {
             "by_host": typical(
                 lambda: cache.get_agents({"host": host, "agent_type": _CONTROLLERS})
             ),
-            "as_dict": typical(lambda: _render_each(cache)),
-            "kept": typical(lambda: [agent.as_dict() for agent in cache]),
             "list": typical(lambda: [agent.as_dict() for agent in cache.get_agents({})]),
             "acks": acks.time(receive),
         }

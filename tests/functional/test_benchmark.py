@@ -1,7 +1,9 @@
 """That the benchmark works and tells the truth. How fast anything is, is no concern here."""
 
 import collections
+import itertools
 import json
+import math
 import re
 import time
 
@@ -9,7 +11,9 @@ import pytest
 
 from benchmarks.contention import (
     campaign,
+    capacity,
     events,
+    flags,
     readers,
     runner,
     sender,
@@ -17,7 +21,7 @@ from benchmarks.contention import (
     strategies,
     workloads,
 )
-from benchmarks.contention.output import tables
+from benchmarks.contention.output import tables, verdict
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.targets import groups
 from benchmarks.contention.workloads import WORKLOADS, key_for
@@ -26,7 +30,7 @@ from benchmarks.shared.agents import Chassis, population
 from benchmarks.shared.database import filled_sandbox
 from benchmarks.shared.processes import in_fresh_process
 from rwcache import ovn
-from tests.support import python
+from tests.support import python, until
 
 SMALL = ("--quick", "--workload", "slow-scan,by-host", "--strategy", "unsafe,copy,rwcache")
 
@@ -69,8 +73,87 @@ def test_every_strategy_keeps_the_invariant_and_shows_half_a_transaction(name):
         assert not WORKLOADS[workload](strategy, key_for(workload, chassis))
 
 
+@pytest.mark.parametrize("workload", ["scan", "api"])
+def test_readers_count_each_torn_read(workload):
+    cell = Cell(workload=workload, agents=40, duration=0.1, readers=1)
+    half = strategies.Copy(population(cell.chassis)[1:])
+    (reader,) = readers.make(cell, half)
+    reader.origin, reader.stop_at = time.monotonic() - 5, math.inf
+    reader.start()
+    try:
+        until(lambda: reader.torn >= 5, "torn reads")
+    finally:
+        reader.wind_up()
+        reader.join()
+    assert not reader.errors
+
+
+def probe(road, agents, rate, p99_ms, **more):
+    figures = {"read_us": {"p99": p99_ms * 1000}, "lag_ms": {"p99": p99_ms / 2}}
+    counts = {"requests": rate, "reads_per_s": rate, "errors": 0, "torn": 0}
+    return {"strategy": road, "agents": agents} | figures | counts | more
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "rate"),
+    [("++--", 2), ("+-++-", 4), ("++---+", 2), ("+++", 3), ("--", None)],
+    ids=["clean", "a stray failure", "a stray success", "no failure", "no success"],
+)
+def test_the_highest_rate_is_where_successes_turn_into_failures(outcomes, rate):
+    probes = [probe("copy", 1, n, 9 if sign == "+" else 10) for n, sign in enumerate(outcomes, 1)]
+    best = capacity.highest(probes[::-1], 1, "copy")
+    assert (best and best["requests"]) == rate
+
+
+def test_the_sentences_of_the_verdict_follow_the_figures_even_where_we_lose():
+    rates = {1000: (800, 400, 600, 500), 5000: (10, 20, 60, 50)}
+    probes = [
+        probe(road, agents, rate, 4 + 2 * position, unserved=int(rate == 10))
+        for agents in rates
+        for position, (road, rate) in enumerate(zip(capacity.ROADS, rates[agents], strict=True))
+    ]
+    rates, causes, lags = verdict.sentences(probes)
+    assert "1,000 and 5,000 agents, a copy bears 800 and no requests" in rates
+    assert "the lock 600 and 60;" in rates
+    assert "rate by 0.5x and n/a, and the index multiplies that by 1.5x and 3x" in causes
+    assert "within 2 and n/a ms with a copy, and within 4 and 4 ms" in lags
+
+
+def test_a_run_ends_with_its_verdict_which_is_stored_and_drawn(tmp_path):
+    pytest.importorskip("matplotlib")
+    path, page = tmp_path / "out.json", tmp_path / "page.html"
+    cases = ("--workload", "api", "--strategy", "copy", "--agents", 100, "--duration", 0.02)
+    done = bench("--quick", "--verdict", *cases, "--json", path)
+    ending = done.stdout.partition(verdict.TITLE)[2]
+    assert len(ending.partition("Verdict\n")[2].splitlines()) == 3, done.stderr
+    probes = json.loads(path.read_text())["probes"]
+    for road in capacity.ROADS:
+        own = [each for each in probes if each["strategy"] == road]
+        assert len(own) == 6
+        for last, then in itertools.pairwise(own):
+            assert (then["requests"] > last["requests"]) == capacity.is_borne(last)
+    assert bench("--load", path, "--report", page).stdout.endswith(ending)
+    assert page.read_text().count("<img") == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "sizes"),
+    [
+        ("", [1000, 10_000, 100_000]),
+        ("--quick", [1000]),
+        ("--agents 5000", [5000]),
+        ("--no-verdict", []),
+        ("--workload scan", []),
+        ("--source ovsdb", []),
+        ("--strategy copy --verdict", [1000, 10_000, 100_000]),
+    ],
+)
+def test_only_the_plain_run_has_a_verdict_unasked(arguments, sizes):
+    assert list(flags.parse(flags.parser(), arguments.split()).sizes) == sizes
+
+
 def test_the_default_run_has_both_of_our_ways_and_the_polite_copy():
-    assert {"rwcache", "rwcache-version", "copy-polite"} <= {*strategies.default()}
+    assert {"rwcache", "rwcache-version", "copy-polite"} <= {*strategies.DEFAULT}
 
 
 def test_the_answer_is_the_last_table_and_fits_a_small_terminal(tmp_path):
@@ -161,7 +244,7 @@ def test_sweeps_the_page_and_a_comparison(tmp_path):
     html = page.read_text()
     assert html.count('src="data:image/svg') == html.count("src=") == 3
     assert "<script" not in html
-    assert "slow-scan: rwcache reads" in html
+    assert "No exception and no torn read was seen with" in html
 
 
 @pytest.mark.parametrize(
@@ -209,12 +292,12 @@ def test_the_targets_are_measured_on_each_form_that_is_built():
     assert re.findall(r">= \w+", line) == goals
 
 
-def test_the_contended_targets_and_those_of_versions_run():
-    only = "versions,contended,no-gil"
+def test_the_contended_targets_and_those_of_writes_run():
+    only = "writes,versions,contended,no-gil"
     done = targets("--only", only, "--form", "pure", "--repeats", 1, "--duration", 0.02)
     assert done.returncode == ("MISSED" in done.stdout), done.stderr
     assert re.findall(r"^([\w-]+): ", done.stdout, re.MULTILINE) == groups.chosen(only.split(","))
-    assert re.search(r"copies in 200 writes beside it +1 +<= 1 +met", done.stdout)
+    assert re.search(r"with an idle watcher .* <= 3x", done.stdout)
     assert {*re.findall(r"torn reads +(\d+)", done.stdout)} == {"0"}
 
 

@@ -1,4 +1,4 @@
-"""Stored results: those of the first release open, and a bad file is one line that names it."""
+"""Stored results: those of every release open, and a bad file is one line that names it."""
 
 import copy
 import json
@@ -13,6 +13,7 @@ from tests.support import ROOT, python
 # Both are exactly as the first release wrote them.
 SMALL = ROOT / "tests/data/results-without-sweeps.json"
 SWEPT = ROOT / "tests/data/results-with-sweeps.json"
+SECOND = ROOT / "tests/data/results-0.2.0.json"  # likewise
 ABSENT = object()
 ODD_VALUES = [ABSENT, None, True, 0, -1, 1.5, 1e308, 10**400, float("nan"), "", "\ud800$", [], {}]
 
@@ -66,6 +67,13 @@ def test_results_of_the_first_release_can_be_drawn(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
+def test_results_of_the_second_release_open_whole(tmp_path):
+    done = bench("--load", SECOND, "--compare", SMALL, "--json", tmp_path / "again.json")
+    assert (done.returncode, done.stderr) == (0, "")
+    assert re.search(r"api +CPU", done.stdout)
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(SECOND.read_text())
+
+
 def test_a_file_that_another_tool_has_saved_again_reads_the_same(tmp_path):
     document = json.loads(SMALL.read_text(), parse_int=float)
     document["machine"]["system"] = "Zo\xeb"
@@ -88,8 +96,8 @@ def test_a_wrong_result_is_never_called_the_best():
 @pytest.mark.parametrize(
     ("key", "value", "reason"),
     [
-        ("sweeps", [], ".sweeps is a list, not an object"),
-        ("settings", None, ".settings is null, not an object"),
+        ("sweeps", [], "Expected `object`, got `array` - at `$.sweeps`"),
+        ("settings", None, "Expected `object`, got `null` - at `$.settings`"),
         ("format", 2, "it has format 2, and we read only 1"),
     ],
 )
@@ -116,11 +124,12 @@ def test_what_is_no_document_is_refused(tmp_path, data):
 def test_any_one_odd_value_is_refused_or_shown(tmp_path, capsys):
     good = stored.load(SMALL)
     whole = good | {"sweeps": {"rate": good["results"][:1]}, "warnings": ["noisy"]}
+    whole["probes"] = [good["results"][0] | {"requests": 1}]
     whole = json.loads(json.dumps(whole | {"other_pythons": [good]}))
     file, refusals, shown = tmp_path / "odd.json", [], 0
     for path in places(whole):
         # The same code checks a result wherever it is, so deep in the copies one value will do.
-        repeated = path[0] in ("sweeps", "other_pythons") and len(path) > 3
+        repeated = path[0] in ("sweeps", "probes", "other_pythons") and len(path) > 3
         for value in [None] if repeated else ODD_VALUES:
             file.write_text(json.dumps(changed(whole, path, value)))
             try:

@@ -7,7 +7,7 @@ from html import escape
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.contention.output import plots, summary, tables
+from benchmarks.contention.output import plots, summary, tables, verdict
 from benchmarks.contention.results import Document
 from benchmarks.shared import machine
 from rwcache._terminal import printable
@@ -59,6 +59,10 @@ def _folded(table: tables.Table) -> str:
 def _run(document: Document) -> list[str]:
     parts = [_tag("h2", machine.label(document["machine"])), _tag("p", tables.setting(document))]
     parts += [f'<div class="warning">{_tag("p", text)}</div>' for text in document["warnings"]]
+    if probes := document.get("probes"):
+        parts += [_tag("h3", verdict.TITLE), _table(verdict.table(probes))]
+        parts += [_tag("p", " ".join(verdict.sentences(probes)))]
+        parts.append(_image(plots.main(document), "The highest rates, and the lag at each"))
     if answer := tables.answer(document):
         parts += [_table(answer), _tag("p", " ".join(tables.KEY))]
     parts.append(_image(plots.overview(document["results"]), "Reads and write lag by strategy"))

@@ -4,32 +4,25 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure, SubFigure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from benchmarks.contention.capacity import ROADS
+from benchmarks.contention.output import verdict
 from benchmarks.contention.output.measures import CPU, LAG, LATENCY, READS, Measure
 from benchmarks.contention.output.tables import is_wrong
-from benchmarks.contention.results import Result, by_workload
-from benchmarks.contention.sweeps import SWEEPS
+from benchmarks.contention.results import Document, Result, by_workload
+from benchmarks.contention.sweeps import RIVALS, SWEEPS
 from benchmarks.contention.workloads import API
 from benchmarks.shared.text import number
 from rwcache._terminal import printable
 
 _OURS, _OTHERS, _WRONG = "#0b6bcb", "#8793a1", "#d9822b"
-_LINES = {
-    "rwcache": _OURS,
-    "rwcache-version": "#4dc3ff",
-    "copy": "#c92a2a",
-    "copy-polite": "#f08c8c",
-    "copy-on-write": "#2f9e44",
-}
 _TITLES = {
     READS: "reads per second (more is better)",
     CPU: "CPU used, % of a core",
     LATENCY: "p99 read latency, ms",
     LAG: "p99 write lag, ms",
 }
-_AXES = {"rate": "events per second", "switch_interval": "the GIL's switch interval in seconds"}
-_TICKS = FuncFormatter(lambda value, _: f"{value:,.10g}")
 _FLOOR = 0.001  # a log scale has no zero
 _LONGEST_LABEL = 24
 
@@ -59,6 +52,36 @@ def _colour(result: Result) -> str:
     return _OURS if result["strategy"].startswith("rwcache") else _OTHERS
 
 
+def main(document: Document) -> Figure:
+    """The verdict if the run has one, and otherwise the overview of the chief rivals."""
+    borne = {
+        f"{size:,} agents": [result for result in best if result]
+        for size, best in verdict.best_by_size(document.get("probes", [])).items()
+        if any(best)
+    }
+    if not borne:
+        rivals = [result for result in document["results"] if result["strategy"] in RIVALS]
+        return overview(rivals or document["results"])
+    return _by_setting(borne, ROADS, verdict.TITLE, f"At that rate: {_TITLES[LAG]}")
+
+
+def sweep(name: str, results: Sequence[Result]) -> Figure:
+    field = SWEEPS[name].field
+    groups: dict[str, list[Result]] = {}
+    for result in results:
+        groups.setdefault(f"{field} {result[field]}", []).append(result)
+    names = list(dict.fromkeys(result["strategy"] for result in results))
+    return _by_setting(groups, names, _TITLES[READS], _TITLES[LAG])
+
+
+def _by_setting(groups: dict[str, list[Result]], names: Sequence[str], *titles: str) -> Figure:
+    rows: dict[str, list[Panel]] = {
+        title: [(setting, measure, group) for setting, group in groups.items()]
+        for title, measure in zip(titles, (READS, LAG), strict=True)
+    }
+    return _figure(rows, names)
+
+
 def overview(results: Sequence[Result]) -> Figure:
     """A line for each strategy, and a panel for each workload and measure."""
     names = list(dict.fromkeys(result["strategy"] for result in results))
@@ -73,14 +96,17 @@ def overview(results: Sequence[Result]) -> Figure:
             (f"{_TITLES[LAG]} (less is better)", LAG),
         ):
             rows[f"Busy readers: {title}"] = [(name, measure, g) for name, g in busy.items()]
-    figure = Figure(
-        figsize=(10, len(rows) * (0.85 + 0.18 * len(names)) + 0.3), layout="constrained"
-    )
+    return _figure(rows, names)
+
+
+def _figure(rows: dict[str, list[Panel]], names: Sequence[str]) -> Figure:
+    height = len(rows) * (0.95 + 0.18 * len(names)) + 0.3
+    figure = Figure(figsize=(10, height), layout="constrained")
     parts = figure.subfigures(len(rows), squeeze=False)[:, 0]
     for part, (title, panels) in zip(parts, rows.items(), strict=True):
         _row(part, title, panels, names)
-    key = "Dots are on a log scale. Thin lines span the repeats."
-    if any(map(is_wrong, results)):
+    key = "Each panel of bars has its own scale. Dots are on a log scale. Thin lines span repeats."
+    if any(is_wrong(each) for panels in rows.values() for *_, group in panels for each in group):
         key += " Orange: exceptions or torn reads."
     figure.supxlabel(key, fontsize=9, color="#52606d")
     return figure
@@ -125,34 +151,3 @@ def _log_scale(axes: Axes, low: float, high: float) -> None:
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.grid(axis="x", color="#e4e7eb")
     axes.set_axisbelow(True)
-
-
-def sweep(name: str, results: Sequence[Result]) -> Figure:
-    field = SWEEPS[name].field
-    if field == "workload":
-        return overview(results)
-    figure = Figure(figsize=(10, 3.2), layout="constrained")
-    row = figure.subplots(1, 2, squeeze=False)[0]
-    for axes, measure in zip(row, (READS, LAG), strict=True):
-        for strategy in dict.fromkeys(result["strategy"] for result in results):
-            line = [result for result in results if result["strategy"] == strategy]
-            places = [max(result[field], _FLOOR / 1000) for result in line]
-            lows, middles, highs = zip(*(_extent(result, measure) for result in line), strict=True)
-            colour = _LINES.get(strategy, _OTHERS)
-            axes.plot(places, middles, "o-", label=_label(strategy), color=colour, markersize=4)
-            axes.vlines(places, lows, highs, color=colour, linewidth=0.8)
-        axes.set(xscale="log", yscale="log", xlabel=_AXES.get(field, field))
-        axes.set_title(_TITLES[measure], loc="left", fontsize=10)
-        axes.set_xticks(sorted({result[field] for result in results if result[field]}))
-        low, high = axes.get_ylim()
-        if high < 10 * low:  # too short a span to hold a power of ten
-            if measure.logarithmic:
-                axes.set_ylim(low / 3, high * 3)
-            else:
-                axes.set(yscale="linear", ylim=(0, high))
-        for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(_TICKS)
-            axis.set_minor_formatter(NullFormatter())
-        axes.spines[["top", "right"]].set_visible(False)
-    row[1].legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))
-    return figure

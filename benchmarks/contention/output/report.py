@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from benchmarks.contention.output import summary, tables
+from benchmarks.contention.output import summary, tables, verdict
 from benchmarks.contention.results import Document
 from benchmarks.shared.text import say, table
 
@@ -17,6 +17,9 @@ def show(document: Document) -> None:
             for line in (*tables.KEY, tables.setting(run)):
                 say(line)
         _section("Warning", run["warnings"])
+    if probes := document.get("probes"):
+        table(*verdict.table(probes))
+        _section("Verdict", verdict.sentences(probes))
 
 
 def _detail(document: Document) -> None:

@@ -44,8 +44,8 @@ def _run(given: Namespace) -> int:
             if rows := forms.measure(python, name, Trial(given.repeats, given.duration, form)):
                 columns[form] = rows
             elif given.form:
-                raise ValueError(f"rwcache's accelerator is not built for {python}")
-        note = "" if given.form or len(columns) > 1 else " (the accelerator is not built)"
+                raise ValueError(f"rwcache is not compiled for {python}")
+        note = "" if given.form or len(columns) > 1 else " (rwcache is not compiled)"
         missed += scoreboard.side_by_side(f"{name}: {groups.GROUPS[name].title}{note}", columns)
         sys.stdout.flush()
     say("")

@@ -3,7 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-from benchmarks.contention.targets import contended, database, scaling, uncontended, versions
+from benchmarks.contention.targets import (
+    contended,
+    database,
+    scaling,
+    uncontended,
+    versions,
+    writes,
+)
 from benchmarks.contention.targets.trial import Trial
 from benchmarks.shared.scoreboard import Row
 
@@ -15,8 +22,9 @@ class Group(NamedTuple):
 
 _LOAD = "4 busy readers, 10,000 agents, 1,000 events/s"
 GROUPS = {
+    "writes": Group("two puts on one thread, 10,000 keys", writes.measure),
     "uncontended": Group("one thread, 10,000 agents", uncontended.measure),
-    "versions": Group("what a version costs, with 100,000 keys", versions.measure),
+    "versions": Group("what a version costs", versions.measure),
     "scan": Group(_LOAD, contended.scan),
     "slow-scan": Group(_LOAD, contended.slow_scan),
     "by-id": Group(_LOAD, contended.by_id),

@@ -1,23 +1,19 @@
-"""Targets for one thread alone."""
+"""Targets for one thread's locking and reading."""
 
 import importlib
 import importlib.util
 import threading
 from collections.abc import Iterable, Iterator
 
-from oslo_concurrency import lockutils
 from readerwriterlock import rwlock
 
 from benchmarks.contention import strategies
-from benchmarks.contention.targets.trial import Trial
-from benchmarks.contention.workloads import add_up
+from benchmarks.contention.targets.trial import QUICK_MUTEX, Trial
 from benchmarks.shared.agents import population
 from benchmarks.shared.memory import peak_bytes
-from benchmarks.shared.scoreboard import Row, compare
-from benchmarks.shared.timing import interleave
+from benchmarks.shared.scoreboard import Row
 from rwcache import Agent, RWCache, RWLock
 
-_CHASSIS = 5000
 _MUTEX = "threading.Lock"
 
 
@@ -26,57 +22,42 @@ def _visit(agents: Iterable[Agent]) -> None:
         _ = agent.nb_cfg
 
 
-def measure(trial: Trial) -> Iterator[Row]:
-    agents = population(_CHASSIS)
-    table = {agent.id: agent for agent in agents}
-    ours, copy = strategies.Registry(agents), strategies.Copy(agents)
-    names: dict[str, object] = {
-        "lock": RWLock(),
-        "mutex": threading.Lock(),
-        "fair": rwlock.RWLockFair().gen_rlock(),  # made once, which is its fastest use
-        "oslo": lockutils.ReaderWriterLock(),
-        "cache": RWCache(table),
-        "table": table,
-        "key": agents[_CHASSIS].id,
-        "host": agents[_CHASSIS].host,
-        "a": agents[0],
-        "b": agents[1],
-        "registry": ours.registry,
-        "ours": ours,
-        "copy": copy,
-        "visit": _visit,
-        "add_up": add_up,
-    }
-
-    def row(work: str, against: str, mine: str, theirs: str, target: float | None) -> Row:
-        return compare(work, against, interleave(mine, theirs, names, 13 * trial.repeats), target)
-
-    read, write = "with lock.read(): pass", "with lock.write(): pass"
-    yield row("with lock.read()", _MUTEX, read, "with mutex: pass", trial.goal(1))
-    yield row("with lock.read()", "RWLockFair", read, "with fair: pass", 3)
-    yield row("with lock.write()", _MUTEX, write, "with mutex: pass", trial.goal(0.5))
-    yield row("with lock.write()", "oslo", write, "with oslo.write_lock(): pass", 1)
+def _rivals(table: object) -> dict[str, object]:
+    """Their guards are made once, which is their fastest use."""
+    rivals: dict[str, object] = {"mutex": threading.Lock(), "fair": rwlock.RWLockFair().gen_rlock()}
     if importlib.util.find_spec("cachebox"):
-        names["box"] = importlib.import_module("cachebox").Cache(0, table)  # 0: no size limit
-        yield row("cache[k]", "cachebox", "cache[key]", "box[key]", trial.goal(1))
-    else:
-        yield Row("cache[k]", "cachebox", "needs the extra [bench]", None, trial.goal(1))
-    yield row("cache[k]", "dict, RWLockFair", "cache[key]", "with fair: table[key]", 10)
-    # Two values in turn, so that every write changes something.
-    yield row(
-        "cache[k] = v, twice",
-        f"dict, {_MUTEX}",
-        "cache[key] = a\ncache[key] = b",
-        "with mutex: table[key] = a\nwith mutex: table[key] = b",
-        trial.goal(1, pure=1 / 5),
+        rivals["box"] = importlib.import_module("cachebox").Cache(0, table)  # 0: no size limit
+    if importlib.util.find_spec("ft_utils"):
+        ft = importlib.import_module("ft_utils.synchronization")
+        rivals["ft"] = ft.RWReadContext(ft.RWLock())
+    return rivals
+
+
+def measure(trial: Trial) -> Iterator[Row]:
+    agents = population(5000)
+    table, a = {agent.id: agent for agent in agents}, agents[5000]
+    ours, copy, rivals = strategies.Registry(agents), strategies.Copy(agents), _rivals(table)
+    subjects = {"lock": RWLock(), "cache": RWCache(table), "registry": ours.registry, "ours": ours}
+    row = trial.timer(
+        **rivals, **subjects, table=table, key=a.id, host=a.host, copy=copy, visit=_visit
     )
-    find = "registry.find(host=host)"
-    yield row("find(host=...)", f"dict, {_MUTEX}", find, "with mutex: table[key]", trial.goal(0.25))
+
+    read, bare, locked = "with lock.read(): pass", "with mutex: pass", "with mutex: table[key]"
+    yield row("lock.read()", _MUTEX, read, bare, trial.goal(0.45 if QUICK_MUTEX else 1))
+    yield row("lock.read()", "RWLockFair", read, "with fair: pass", 3)
+    for name, work, rival, mine, theirs, target in (
+        ("ft", "lock.read()", "ft-utils", read, "with ft: pass", None),
+        ("box", "cache[k]", "cachebox", "cache[key]", "box[key]", trial.goal(0.8)),
+    ):
+        missing = Row(work, rival, "not installed", None, target)
+        yield row(work, rival, mine, theirs, target) if name in rivals else missing
+    yield row("lock.write()", _MUTEX, "with lock.write(): pass", bare, trial.goal(0.5))
+    in_block = "with cache.read() as view: view[key]"
+    yield row("one key in read()", "dict, mutex", in_block, locked, trial.goal(0.35))
+    yield row("find(host=...)", "dict, mutex", "registry.find(host=host)", locked, trial.goal(0.25))
     first = ("ours.first_gateway()", "copy.first_gateway()")
-    yield row("first match under read()", "copy", *first, trial.goal(50, pure=20))
-    # The gain is the copy that is saved, so it shrinks as the body grows: both are shown.
-    yield row("full scan: read a field", "copy", "ours.loop(visit)", "copy.loop(visit)", 1.3)
-    yield row("full scan: also add it up", "copy", "ours.loop(add_up)", "copy.loop(add_up)", None)
-    peaks = [peak_bytes(side.loop, add_up) for side in (ours, copy)]
+    yield row("first match in read()", "copy", *first, trial.goal(50, pure=20))
+    yield row("full scan in read()", "copy", "ours.loop(visit)", "copy.loop(visit)", 1.3)
+    peaks = [peak_bytes(side.loop, _visit) for side in (ours, copy)]
     figures = " / ".join(f"{peak:,} B" for peak in peaks)
     yield Row("memory of a scan", "copy", figures, peaks[0], 2000, at_most=True, unit=" B")

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import select
 import time
+from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import NamedTuple
 
@@ -19,16 +20,21 @@ class Outcome(NamedTuple):
 
 
 class Storm:
-    """Sent by another process, which does not wait for replies. Make it before any thread."""
+    """Sent by another process, which does not wait for replies. Make it before any thread.
 
-    def __init__(self, sb: str, rate: int, seconds: float, after: "Storm | None" = None) -> None:
+    By default it is one heartbeat round, as fast as the server can take it.
+    """
+
+    def __init__(
+        self, sb: str, rate: int = 1_000_000, seconds: float = 0, after: "Storm | None" = None
+    ) -> None:
         columns = ["_uuid", "name", "nb_cfg"]
         query = {"op": "select", "table": "Chassis_Private", "where": [], "columns": columns}
         with jsonrpc.Client(parse_remote(sb)[0], PATIENCE) as client:
             rows = client.call("transact", _DATABASE, query)[0]["rows"]
             first = max(row["nb_cfg"] for row in rows) + 1
             first = after.last_nb_cfg + 1 if after else first
-            self.count = max(int(rate * seconds), 1)
+            self.count = max(int(rate * seconds), 1) if seconds else len(rows)
             turns, last = divmod(self.count - 1, len(rows))
             # Updates come in order, so the storm has arrived when this row has this counter.
             self.last_name: str = rows[last]["name"]
@@ -45,9 +51,13 @@ class Storm:
         self._sender.start()
         theirs.close()
 
-    def run(self) -> Outcome:
+    def time(self, receive: Callable[[], object]) -> float:
+        start = time.perf_counter()
         self.start()
-        return self.finish()
+        receive()
+        elapsed = time.perf_counter() - start
+        self.finish()
+        return elapsed
 
     def start(self) -> None:
         self._pipe.send(None)
@@ -56,6 +66,14 @@ class Storm:
         outcome: Outcome = self._pipe.recv()
         self._sender.join()
         return outcome
+
+
+def poll(done: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not done():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the acks never arrived")
+        time.sleep(0.01)
 
 
 def _ack(uuid: object, nb_cfg: int, delay: float) -> bytes:
@@ -75,6 +93,7 @@ def _send(sb: str, messages: list[bytes], rate: int, pipe: Connection, far: Conn
             due = min(int((time.monotonic() - start) * rate) + 1, len(messages))
             unsent, sent = unsent + b"".join(messages[sent:due]), due
             pause = max(start + sent / rate - time.monotonic(), 1 / rate / 4)
+            pause = PATIENCE if sent == len(messages) else pause
             readable, writable, _ = select.select([sock], [sock] if unsent else [], [], pause)
             if writable:
                 unsent = unsent[sock.send(unsent) :]
