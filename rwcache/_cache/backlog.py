@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _thread
 import collections
 import time
 from typing import Final
@@ -10,8 +9,8 @@ from typing import Final
 from rwcache._cache.journal import Changes
 from rwcache._cache.values import MISSING
 from rwcache._cache.wakeups import Bells, ring
-from rwcache._locking import primitives
 from rwcache._locking.atomic import exclusively
+from rwcache._locking.waiting import Waiters
 
 
 class Batch:
@@ -28,7 +27,7 @@ class Batch:
 
 
 class Backlog:
-    def __init__(self, generation: int, limit: int, mutex: _thread.RLock) -> None:
+    def __init__(self, generation: int, limit: int, waiters: Waiters) -> None:
         self.closed = False
         self.bells: Bells = {}  # rung by each commit, and at the close
         self.delivered = generation - 1  # the consumer has dealt with all up to this generation
@@ -38,14 +37,14 @@ class Backlog:
         self._batches: collections.deque[Batch] = collections.deque()
         self._weight = 0
         self._limit: Final = limit
-        self._mutex = mutex
+        self._waiters: Final = waiters  # for their mutex, which a fork replaces
 
     def undelivered(self) -> int:
-        return exclusively(self._mutex, lambda: self._weight + self.in_hand)
+        return exclusively(self._waiters.records_mutex, lambda: self._weight + self.in_hand)
 
     def put(self, generation: int, changes: Changes) -> None:
         """Safe to repeat, as an interrupted writer does."""
-        exclusively(self._mutex, self._put, generation, changes)
+        exclusively(self._waiters.records_mutex, self._put, generation, changes)
         if self.bells:
             ring(self.bells)
 
@@ -65,7 +64,14 @@ class Backlog:
         known = last.changes or {}
         known = known if last.merged else known.copy()
         combined = {key: (known.get(key, change)[0], change[1]) for key, change in changes.items()}
-        known |= combined  # likewise
+        try:
+            self._extend(last, batch, known, combined)
+        except BaseException:  # from a signal handler: nobody may take half a commit
+            self._extend(last, batch, known, combined)
+            raise
+
+    def _extend(self, last: Batch, batch: Batch, known: Changes, combined: Changes) -> None:
+        known |= combined
         last.changes, last.merged = known, True
         last.generation, last.moment = batch.generation, batch.moment
         self._latest = batch.generation
@@ -77,7 +83,7 @@ class Backlog:
 
     def take(self) -> Batch:
         """Return the next batch. Asking shows that the consumer has dealt with the last one."""
-        batch = exclusively(self._mutex, self._take)
+        batch = exclusively(self._waiters.records_mutex, self._take)
         if self.delivery_bells:
             ring(self.delivery_bells)
         return batch
@@ -90,7 +96,7 @@ class Backlog:
 
     def close(self) -> None:
         self.closed = True
-        exclusively(self._mutex, self._clear)
+        exclusively(self._waiters.records_mutex, self._clear)
         ring(self.bells)
         ring(self.delivery_bells)
 
@@ -102,5 +108,5 @@ class Backlog:
         return garbage
 
     def after_fork(self) -> None:
-        self._mutex, self.bells, self.delivery_bells = primitives.new_mutex(), {}, {}
+        self.bells, self.delivery_bells = {}, {}
         self.closed = True

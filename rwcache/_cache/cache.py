@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self, TypeVar, cast
 from rwcache._cache import conditions, loading
 from rwcache._cache.contents import Contents
 from rwcache._cache.events import CacheEvent, CacheNarrator
-from rwcache._cache.indexes import IndexFunction
+from rwcache._cache.indexes import IndexFunction, MultiIndex, UniqueIndex
 from rwcache._cache.mapping import Writable, as_dict
 from rwcache._cache.sources import new_mapping
 from rwcache._cache.store import Store
@@ -45,7 +45,8 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         self,
         data: Mapping[K, V] | Iterable[tuple[K, V]] | None = None,
         *,
-        indexes: Mapping[str, IndexFunction[V]] | None = None,
+        # The wrappers are functions too, but pyright would take their lambdas to be of `object`.
+        indexes: Mapping[str, MultiIndex[Any] | UniqueIndex[Any] | IndexFunction[V]] | None = None,
         lock: RWLock | None = None,
     ) -> None:
         if lock is not None and not isinstance(lock, RWLock):

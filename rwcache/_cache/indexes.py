@@ -40,7 +40,7 @@ class MultiIndex(Generic[Wrapped]):
 class UniqueIndex(Generic[Wrapped]):
     """An index in which no two values may share a key. That is judged when a write commits."""
 
-    function: Callable[[Wrapped], Hashable]
+    function: MultiIndex[Any] | Callable[[Wrapped], Hashable]
 
     def __post_init__(self) -> None:
         if not callable(self.function):

@@ -176,13 +176,18 @@ class Reading(Hold, Source):
         return self._cache.journal
 
     def get(self, key: Any, default: object) -> Value:
-        return self._journal().contents.items.get(key, default)
+        return self._if_still_held(self._journal().contents.items.get(key, default))
 
     def size(self) -> int:
-        return _size(self._journal())
+        return self.read(_size)
 
-    def read(self, question: Callable[[State], T]) -> T:
-        return question(self._journal())
+    def read(self, question: Callable[[Journal], T]) -> T:
+        return self._if_still_held(question(self._journal()))
+
+    def _if_still_held(self, answer: T) -> T:
+        """A view can be used on another thread, where the block may end at any moment."""
+        self._journal()
+        return answer
 
     def describe(self, things: str) -> str:
         journal = self._cache.journal

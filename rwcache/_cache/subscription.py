@@ -62,6 +62,7 @@ class Subscription:
         if self._thread is threading.current_thread():
             raise RuntimeError("a subscriber cannot wait for its own events")
         store.refuse_to_wait_if_holding()
+        store.lock.sweep()  # a writer that ran out of stack may not have told of its commit
         generation, deadline = store.journal.revision.generation, primitives.deadline_for(timeout)
 
         def is_over() -> bool:

@@ -104,13 +104,18 @@ class Transaction(Hold, Source):
     # Reading
 
     def get(self, key: Any, default: object) -> Value:
-        return self._journal().contents.items.get(key, default)
+        return self._if_still_open(self._journal().contents.items.get(key, default))
 
     def size(self) -> int:
-        return len(self._journal().contents.items)
+        return self._if_still_open(len(self._journal().contents.items))
 
     def read(self, question: Callable[[State], T]) -> T:
-        return question(self._journal())
+        return self._if_still_open(question(self._journal()))
+
+    def _if_still_open(self, answer: T) -> T:
+        if self.failed:  # another thread has ended the block, so the answer may be anyone's
+            raise RuntimeError(EXPIRED)
+        return answer
 
     def describe(self, things: str) -> str:
         revision, size = self.revision, len(self.cache.journal.contents.items)
@@ -266,7 +271,7 @@ class Transaction(Hold, Source):
 
     def orphan(self) -> None:
         self.failed = True
-        if self.revision is not None:
+        if self.held:
             self.cache.journal.changing = False
 
 

@@ -40,8 +40,8 @@ class Stream(Generic[E]):
         self._ready: collections.deque[Commit[E]] = collections.deque()
         self._moment = time.time()
         while True:  # never waits: a commit that falls between the state and the listing is seen
-            version, mutex = store.committed(), store.lock.waiters.records_mutex
-            self.backlog: Backlog = Backlog(version.generation, max_backlog, mutex)
+            version = store.committed()
+            self.backlog: Backlog = Backlog(version.generation, max_backlog, store.lock.waiters)
             self.backlog.in_hand = version.size() if initial else 0
             store.audience.add(self.backlog, owner)
             if store.journal.revision.generation == version.generation:
@@ -63,11 +63,15 @@ class Stream(Generic[E]):
         ready = self._ready
         if self.backlog.closed:
             return "closed"
-        if (start := self._start) is not None:
-            ready += self._begin(start)
-            self._start = None
-        if not ready:
-            ready += self._narrate_next()
+        try:
+            if (start := self._start) is not None:
+                ready += self._begin(start)
+                self._start = None
+            if not ready:
+                ready += self._narrate_next()
+        except BaseException:
+            self.close()  # a commit may be half told, and must not be skipped in silence
+            raise
         return ready.popleft() if ready else None
 
     def _begin(self, start: Version) -> Iterator[Commit[E]]:

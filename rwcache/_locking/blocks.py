@@ -79,7 +79,7 @@ class Entrance(Origin):
             raise
 
     def leave(self, hold: Hold, kind: object) -> None:
-        if not hold.held:  # it was looked up, but some other hold was entered
+        if not hold.held and not hold.failed:  # it was looked up, but some other hold was entered
             self.exit_by_hand(kind, None, None)
             return
         moved = hold.write and hold.seat is not self.lock.seat()

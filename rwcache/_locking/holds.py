@@ -31,8 +31,8 @@ class Seat:
         self.cpu_time = 0.0
 
     def add_write(self, hold: Hold) -> None:
-        while True:  # a finaliser can end a write while we make the tuple
-            before = self.writes
+        """Add nothing if the thread's writes have all ended."""
+        while before := self.writes:  # a finaliser can end one while we make the tuple
             after = (*before, hold)
             if self.writes is before:
                 self.writes = after
@@ -41,6 +41,8 @@ class Seat:
     def remove_inner_write(self, hold: Hold) -> bool:
         """Return False if it is the only one, since that must release the lock."""
         while len(before := self.writes) != 1 or before[0] is not hold:
+            if hold not in before:  # then store nothing: its thread may be beginning another write
+                return True
             after = tuple([other for other in before if other is not hold])
             if self.writes is before:
                 self.writes = after

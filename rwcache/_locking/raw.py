@@ -69,13 +69,12 @@ class RawLock(Waitable):
 
     def acquire_read(self, hold: Hold, timeout: float | None, overtake: bool) -> None:
         """With `overtake`, wait only for a write that is under way, and behind nobody."""
-        announced = not self.gate and not self.waiters.writers
-        if announced:
+        if not self.gate and not self.waiters.writers:
             self._announce(hold)
             if self.stamp is not None:
                 hold.held = True
                 return
-        self._read_when_busy(hold, timeout, overtake, announced)
+        self._read_when_busy(hold, timeout, overtake)
 
     def _announce(self, hold: Hold) -> None:
         hold.seat.reads_begun += 1
@@ -86,9 +85,7 @@ class RawLock(Waitable):
             return []
         return [hold for hold in self.readers.copy() if hold.seat is seat]
 
-    def _read_when_busy(
-        self, hold: Hold, timeout: float | None, overtake: bool, announced: bool
-    ) -> None:
+    def _read_when_busy(self, hold: Hold, timeout: float | None, overtake: bool) -> None:
         self.sweep()
         if self._nests(hold):
             return
@@ -96,7 +93,7 @@ class RawLock(Waitable):
         mine = self.reads_of(hold.seat)
         skips_queue = bool(mine) or overtake or (self._readers_join and self.stamp is not None)
         if skips_queue:
-            if not announced:
+            if hold not in mine:
                 self._announce(hold)
             if self.stamp is not None or any(other.held for other in mine):
                 hold.held = True
@@ -214,9 +211,9 @@ class RawLock(Waitable):
 
     def _nest(self, hold: Hold) -> bool:
         seat = hold.seat
-        if not seat.writes:  # another thread has just ended it
+        if not (writes := seat.writes):  # another thread has just ended it
             return False
-        outer = seat.writes[0]
+        outer = writes[0]
         if outer.task is not ANY_TASK and outer.task is not current_task():
             raise RuntimeError(
                 "another asyncio task, trio task or greenlet on this thread holds the write lock: "
@@ -229,8 +226,8 @@ class RawLock(Waitable):
             seat.add_write(hold)
         elif hold not in self.reads_of(seat):
             self._announce(hold)
-        hold.held = True
-        return True
+        hold.held = bool(seat.writes)  # a finaliser may have ended the write before we were listed
+        return hold.held
 
     # Ending
 

@@ -8,8 +8,12 @@ import threading
 
 import pytest
 
-from rwcache import RWCache, RWLock
-from tests.support import GREEN, PATIENCE, Interrupt, assert_free, enter
+from rwcache import LockTimeout, RWCache, RWLock
+from rwcache._cache.backlog import Backlog
+from rwcache._cache.values import MISSING
+from rwcache._locking.holds import Hold
+from rwcache._locking.lock import raw_lock
+from tests.support import GREEN, PATIENCE, Interrupt, assert_free, enter, in_child
 
 
 class Model:
@@ -71,12 +75,22 @@ def test_an_old_transaction_does_not_revive_in_a_new_one():
         old["a"]
 
 
-def at_each_call(action, operation):
-    """Run `operation` again and again, with `action` at its first call, its second, and so on."""
+def interrupt():
+    raise Interrupt
+
+
+def at_each_call(action, operation, lines=False):
+    """Run `operation` again and again, with `action` at its first call, its second, and so on.
+
+    With `lines`, also at each line.
+    """
 
     def trace(frame, event, argument):
-        if frame.f_globals["__name__"].startswith("rwcache") and next(calls) == turn:
+        if not frame.f_globals["__name__"].startswith("rwcache"):
+            return None
+        if next(calls) == turn:
             action()
+        return trace if lines else None
 
     for turn in itertools.count():
         calls = itertools.count()
@@ -93,9 +107,6 @@ def at_each_call(action, operation):
 
 @pytest.mark.traces
 def test_an_interrupt_anywhere_in_a_write_leaves_versions_right():
-    def interrupt():
-        raise Interrupt
-
     cache = RWCache({"k": 0}, indexes={"same": int})
     version, value = cache.version(), 0
     for _ in at_each_call(interrupt, lambda: cache.update(k=cache["k"] + 1)):
@@ -156,6 +167,125 @@ def test_a_finaliser_in_a_watcher_never_waits_for_a_writer_that_waits_for_it(thr
         turns = sum(1 for _ in at_each_call(read_beside_a_commit, commits.next))
     threads.finish()
     assert cache["k"] == turns
+
+
+def suspended_in(guard):
+    def generator():
+        with guard:
+            yield
+
+    next(suspended := generator())
+    return suspended
+
+
+@pytest.mark.traces
+@pytest.mark.parametrize("mode", ["read", "write"])
+def test_a_block_has_the_lock_even_if_a_finaliser_ends_the_write_around_it(threads, mode):
+    def nest():
+        with contextlib.suppress(RuntimeError), getattr(lock, mode)():
+            sys.settrace(None)
+            with pytest.raises(LockTimeout):
+                threads.call(enter, lock.write(timeout=0))
+
+    lock = RWLock()
+    outer = [suspended_in(lock.write())]
+    for _ in at_each_call(lambda: outer[0].close(), nest, lines=True):
+        outer[0].close()
+        assert_free(lock, threads)
+        outer[0] = suspended_in(lock.write())
+
+
+@pytest.mark.traces
+def test_a_second_end_of_a_write_leaves_its_threads_next_write_alone(threads):
+    def begin_another():
+        holds.append(Hold(seat, True, None))
+        assert raw.try_write(holds[-1])
+
+    raw = raw_lock(lock := RWLock())
+    seat, holds = raw.seat(), []
+    begin_another()
+    raw.end(ended := holds.pop())
+    for _ in at_each_call(begin_another, lambda: raw.end(ended), lines=True):
+        assert seat.writes == tuple(holds)
+        while holds:
+            raw.end(holds.pop())
+        assert_free(lock, threads)
+
+
+@pytest.mark.skipif(GREEN, reason="green threads live on in a child")
+def test_in_a_child_the_exit_of_a_dead_threads_block_ends_no_other(threads):
+    def child():
+        assert enter(lock.write(timeout=PATIENCE))
+        with lock.read():
+            orphan.close()
+            assert lock.is_reading()
+
+    lock = RWLock()
+    orphan = threads.call(suspended_in, lock.read())
+    in_child(child)
+
+
+@pytest.mark.parametrize("mode", ["read", "write"])
+def test_a_read_that_outlasts_its_block_never_gives_anothers_write(threads, mode):
+    class Slow(str):
+        def __hash__(self):
+            threads.call(block.close)
+            threads.hold(cache.write(), inside=lambda txn: txn.update(k="uncommitted"))
+            return hash("k")
+
+    def generator():
+        with getattr(cache, mode)() as view:
+            yield view
+
+    cache = RWCache({"k": "committed"})
+    view = next(block := generator())
+    with pytest.raises(RuntimeError, match="after its with block"):
+        view[Slow("k")]
+
+
+def test_an_interrupt_while_a_commit_is_being_told_closes_the_watch():
+    class Value:
+        def __eq__(self, other):
+            raise Interrupt
+
+    cache = RWCache({"k": Value()})
+    with cache.watch() as commits:
+        cache["k"] = Value()
+        cache["later"] = 1
+        with pytest.raises(Interrupt):
+            commits.next(0)
+        assert (commits.closed, list(commits)) == (True, [])
+
+
+@pytest.mark.traces
+def test_an_interrupted_merge_adds_all_of_a_commit_or_none():
+    def fresh():
+        backlog = Backlog(0, 1, raw_lock(RWLock()).waiters)
+        backlog.put(1, first)
+        return backlog
+
+    first = {Model(1): (MISSING, 1), Model(2): (0, 1)}
+    second = {"new": (MISSING, 2), Model(1): (1, MISSING), Model(2): (1, 2)}
+    whole = {1: first, 2: {Model(2): (0, 2), "new": (MISSING, 2)}}
+    backlogs = [fresh()]
+    for _ in at_each_call(interrupt, lambda: backlogs[0].put(2, second), lines=True):
+        batch = backlogs[0].take()
+        assert (batch.changes, batch.weight) == (whole[batch.generation], 2)
+        backlogs[0] = fresh()
+
+
+def test_flush_delivers_a_commit_whose_writer_ran_out_of_stack():
+    def write_at(depth):
+        return write_at(depth - 1) if depth else cache.update(k=next(numbers))
+
+    cache, numbers, events = RWCache(), itertools.count(), []
+    room = sys.getrecursionlimit() - len(inspect.stack(0))
+    with cache.subscribe(events.append) as subscription:
+        for depth in range(room - 60, room):
+            with contextlib.suppress(RecursionError):
+                write_at(depth)
+            subscription.flush(PATIENCE)
+            assert len(events) == cache.generation > 0
 
 
 @pytest.mark.skipif(GREEN, reason="about the end of a real thread")
