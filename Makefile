@@ -7,6 +7,8 @@ COMPILED := setup.cfg setup.py $(wildcard rwcache/_locking/*.py rwcache/_cache/*
 PACKED := $(shell find rwcache benchmarks -name '*.py' -o -name '*.yml') setup.cfg setup.py
 # Most tests wait for servers or timers, so there are more of them at a time than cores.
 WORKERS ?= 6
+# The tests start hundreds of processes, which must not each compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: bench test lint tox dist
 
@@ -18,7 +20,7 @@ ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else
 	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal --schedules 100
-	RWCACHE_PURE_PYTHON=1 $(BIN)/python -m pytest --numprocesses 2 -m traces tests/unit
+	RWCACHE_PURE_PYTHON=1 $(BIN)/python -m pytest --numprocesses 2 -m traces --schedules 300 tests/unit
 endif
 
 lint: .venv/tools.done

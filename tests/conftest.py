@@ -6,6 +6,8 @@ import pytest
 from tests.support import BACKENDS, Threads, note_sleepers
 
 os.environ.setdefault("RWCACHE_OVN_ROOT", str(Path(__file__).parent.parent / ".ovn"))
+# python-ovs imports eventlet if it is installed, whose resolver doubles the start of each process.
+os.environ["EVENTLET_NO_GREENDNS"] = "yes"
 
 
 def pytest_addoption(parser):

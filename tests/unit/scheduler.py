@@ -46,10 +46,12 @@ class Scheduler:
         self.history = []
         self.failure = None
         self._switch_rate = self.chance.choice((0.01, 0.04, 0.15))
-        # A schedule interrupts waits, or one call anywhere, or nothing.
+        # A schedule interrupts waits for the lock; or one call anywhere, and waits for a mutex,
+        # which an exit may be in; or nothing.
         kind = self.chance.randrange(3) if interrupts else 2
         self._interrupts_waits = kind == 0
         self.calls_until_interrupt = self.chance.randrange(1, 400) if kind == 1 else 0
+        self._cuts_exits_short = kind == 1
         self._actors = []
         self._current = None
         self._steps = 0
@@ -60,11 +62,12 @@ class Scheduler:
             "new_latch": lambda: Lock(self, reentrant=False),
             "new_mutex": lambda: Lock(self, reentrant=True),
             "now": lambda: self.now,
+            "real_clock": lambda: lambda: self.now,
             "sleep": lambda seconds: None,  # threads switch at any line anyway
             "has_gil": lambda: False,  # so none need offer to
         }
         # Unless an exit can be cut short, looking again after a while would hide a lost wake-up.
-        sweeps = waiting.SWEEP_INTERVAL if self.calls_until_interrupt else math.inf
+        sweeps = waiting.SWEEP_INTERVAL if self._cuts_exits_short else math.inf
         with (
             mock.patch.multiple(primitives, **simulated),
             mock.patch.object(waiting, "SWEEP_INTERVAL", sweeps),
@@ -151,7 +154,7 @@ class Scheduler:
             actor = min(timed, key=lambda actor: actor.deadline)
             self.now, actor.verdict = max(self.now, actor.deadline), "timeout"
             ready.append(actor)
-        elif ready and victims and self._interrupts_waits and self.chance.random() < 0.04:
+        elif ready and victims and self.chance.random() < 0.04:
             self.chance.choice(victims).verdict = "interrupt"
         if not ready:
             self.failure = self.failure or Stuck("every thread waits: a wake-up was lost")
@@ -167,7 +170,10 @@ class Scheduler:
         """Sleep until the other threads have made the condition true."""
         self.block(Condition(condition), -1, interruptible=False)
 
-    def block(self, lock, timeout, interruptible=True):
+    def interrupts_waits_for(self, lock):
+        return self._cuts_exits_short if lock.reentrant else self._interrupts_waits
+
+    def block(self, lock, timeout, interruptible):
         actor = self._current
         actor.interruptible = interruptible
         actor.blocked_on, actor.deadline = lock, None if timeout < 0 else self.now + timeout
@@ -214,14 +220,14 @@ def each_seed(config, play, share=1.0):
 
 class Lock:
     def __init__(self, scheduler, reentrant):
-        self._scheduler, self._reentrant = scheduler, reentrant
+        self._scheduler, self.reentrant = scheduler, reentrant
         self._owner = None
         self.depth = 0
 
     def acquire(self, blocking=True, timeout=-1):
         free = not self.depth or self._is_owned()
         if not free and blocking and timeout != 0:
-            free = self._scheduler.block(self, timeout)
+            free = self._scheduler.block(self, timeout, self._scheduler.interrupts_waits_for(self))
         if free:
             self._owner = threading.get_ident()
             self.depth += 1
@@ -233,9 +239,9 @@ class Lock:
         self._scheduler.maybe_interrupt()
 
     def __exit__(self, *exc_info):
-        if not self.depth or (self._reentrant and not self._is_owned()):
+        if not self.depth or (self.reentrant and not self._is_owned()):
             raise RuntimeError("release of a lock that is not held")
         self.depth -= 1
 
     def _is_owned(self):
-        return self._reentrant and self.depth > 0 and self._owner == threading.get_ident()
+        return self.reentrant and self.depth > 0 and self._owner == threading.get_ident()
