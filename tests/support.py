@@ -170,12 +170,15 @@ def in_child(function):
             os.write(writable, report)
             os._exit(0)
     os.close(writable)
+    has_reported = False
     try:
-        assert select.select([readable], [], [], PATIENCE)[0], "the child hangs"
+        has_reported = select.select([readable], [], [], PATIENCE)[0]
+        assert has_reported, "the child hangs"
         assert os.read(readable, 1 << 16).decode() == "ok"
     finally:
         os.close(readable)
-        os.kill(pid, signal.SIGKILL)
+        if not has_reported:  # otherwise it ends by itself, and gevent may have reaped it
+            os.kill(pid, signal.SIGKILL)
         os.waitpid(pid, 0)
 
 

@@ -10,6 +10,8 @@ import types
 from collections.abc import Callable
 from typing import Protocol
 
+_FRAMES_OF_A_GREEN_LATCH = 10
+
 
 def real_clock() -> Callable[[], float]:
     """The clock of `Event.wait`, which freezegun spares. It replaces our globals, though."""
@@ -75,6 +77,8 @@ class Bell:
         self._latch.acquire()
 
     def ring(self) -> None:
+        if is_patched():  # a green latch that runs out of stack halfway is open, but wakes nobody
+            need_frames(_FRAMES_OF_A_GREEN_LATCH)
         try:
             self._latch.release()
         except RecursionError:  # also a RuntimeError

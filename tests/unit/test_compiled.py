@@ -19,7 +19,8 @@ ASK = "import rwcache; print(rwcache.accelerated)"
 
 def test_the_variable_chooses_the_form():
     assert BUILT or not os.environ.get("RWCACHE_STRICT_BUILD"), "this run was meant to test it"
-    assert rwcache.accelerated == (BUILT and not os.environ.get("RWCACHE_PURE_PYTHON"))
+    is_wanted = os.environ.get("RWCACHE_PURE_PYTHON", "") in ("", "0")
+    assert rwcache.accelerated == (BUILT and is_wanted)
     for value, expected in (("1", False), ("0", BUILT), ("", BUILT)):
         assert python("-c", ASK, RWCACHE_PURE_PYTHON=value).stdout == f"{expected}\n"
 
