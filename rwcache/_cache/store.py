@@ -58,8 +58,9 @@ class Store(Shared, Source):
 
     def read(self, question: Callable[[State], T]) -> T:
         """For the reads that take long enough to make a busy thread of their caller."""
+        seat = self.lock.seat()  # tells the policy of a thread that may never lock
         if self.lock.gil.active:
-            self.lock.gil.offer(self.lock.seat())
+            self.lock.gil.offer(seat)
         return self._peek(question)
 
     def _peek(self, question: Callable[[Journal], T]) -> T:

@@ -114,6 +114,15 @@ def test_a_busy_reader_offers_the_gil_unless_that_is_off(threads, offers, read, 
 
 @has_policy
 @pytest.mark.parametrize("read", BUSY_READS)
+def test_a_reader_offers_the_gil_though_only_another_thread_has_locked(threads, offers, read):
+    cache = RWCache(indexes={"same": int})
+    cache["k"] = 1
+    threads.call(read, cache)
+    assert offers == [0]
+
+
+@has_policy
+@pytest.mark.parametrize("read", BUSY_READS)
 def test_an_event_loop_never_offers_the_gil(threads, offers, read):
     async def main():
         read(cache)
