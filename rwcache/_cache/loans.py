@@ -45,12 +45,13 @@ class Lender:
     def __init__(self, items: dict[Key, Value]) -> None:
         self.items = items
         self.lent = False  # since the last change
-        self._loans: list[weakref.ref[Loan]] | None = None if _COUNTS_ARE_EXACT else []
+        # Not a list: its remove() can miss a weak reference while other loans are ending.
+        self._loans: dict[weakref.ref[Loan], None] | None = None if _COUNTS_ARE_EXACT else {}
 
     def lend(self) -> Loan:
         loan = Loan(self.items)
         if (loans := self._loans) is not None:
-            loans.append(weakref.ref(loan, loans.remove))
+            loans[weakref.ref(loan, loans.pop)] = None
         self.lent = True
         return loan
 
@@ -60,7 +61,7 @@ class Lender:
             if _references(self) != _ONLY_ITS_OWN:
                 self.items = self.items.copy()
         elif self._loans:
-            self.items, self._loans = self.items.copy(), []
+            self.items, self._loans = self.items.copy(), {}
         self.lent = False
 
 

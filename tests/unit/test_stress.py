@@ -11,10 +11,13 @@ from typing import NamedTuple
 import pytest
 
 from rwcache import LockTimeout, RWCache, RWLock
+from rwcache._locking import primitives
 from tests.support import BACKENDS, PATIENCE, assert_free, breathe
 
 ACCOUNTS, TOTAL = 40, 4000
 TURN = 0.25  # seconds for each backend
+
+pytestmark = pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
 
 
 class Account(NamedTuple):
@@ -104,3 +107,14 @@ def test_money_is_conserved(threads, pytestconfig):
     for cache in caches:
         assert cache.generation > 0
         assert_free(cache.lock, threads)
+
+
+@pytest.mark.skipif(primitives.has_gil(), reason="only without the GIL are loops recorded")
+def test_loops_that_end_side_by_side_raise_nothing(threads):
+    def loop():
+        for _ in range(300_000):
+            assert list(cache) == ["k"]
+
+    cache = RWCache({"k": 1})
+    for worker in [threads.start(loop) for _ in range(4)]:
+        worker.result()
