@@ -1,8 +1,10 @@
 """Compiles the hot modules with mypyc, if it can. All else is in setup.cfg."""
 
 import os
+import platform
 import re
 import sys
+import sysconfig
 from pathlib import Path
 
 from setuptools import setup
@@ -10,11 +12,25 @@ from setuptools.command.build_ext import build_ext
 
 HOT = {
     "_locking": "atomic blocks gil holds raw tasks waiting",
-    "_cache": "audience backlog buckets contents journal loans sources store transaction versions",
+    "_cache/store": "access blocks buckets contents entries history loans log ordering queries "
+    "sources table transaction versions",
+    "_cache/watching": "backlog watchers",
 }
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 # CI sets this, so that a failed build is an error rather than pure Python in silence.
 STRICT = os.environ.get("RWCACHE_STRICT_BUILD")
+
+
+def will_compile() -> bool:
+    """Only where mypy and all that it needs have wheels: an install must succeed without them."""
+    oldest = (3, 14) if sysconfig.get_config_var("Py_GIL_DISABLED") else (3, 11)
+    return (
+        os.environ.get("RWCACHE_PURE_PYTHON", "") in ("", "0")
+        and sys.implementation.name == "cpython"
+        and oldest <= sys.version_info[:2] <= (3, 15)
+        and platform.machine() in ("x86_64", "aarch64", "arm64")
+        and sys.maxsize > 2**32
+    )
 
 
 def give_up(error: BaseException) -> None:
@@ -40,7 +56,7 @@ class AllOrNothing(build_ext):
 
 def extensions():
     only_describes = {"dist_info", "egg_info", "sdist"} & set(sys.argv)
-    if only_describes or os.environ.get("RWCACHE_PURE_PYTHON", "") not in ("", "0"):
+    if only_describes or not will_compile():
         return []
     sources = [f"rwcache/{folder}/{name}.py" for folder in HOT for name in HOT[folder].split()]
     # The dependencies are not installed while we are built, and are not needed for this.
@@ -69,4 +85,9 @@ def readme():
     return re.sub(r"\[([^]]*)\]\(([^):#]*)(#[^)]*)?\)", r"\1 (`\2`)", text)
 
 
-setup(long_description=readme(), ext_modules=extensions(), cmdclass={"build_ext": AllOrNothing})
+setup(
+    long_description=readme(),
+    setup_requires=["mypy~=2.5.0"] if will_compile() else [],
+    ext_modules=extensions(),
+    cmdclass={"build_ext": AllOrNothing},
+)

@@ -11,6 +11,8 @@ import time
 import traceback
 from pathlib import Path
 
+from rwcache._cache.loading.loads import Loads
+from rwcache._cache.watching.watchers import Watchers
 from rwcache._locking import primitives
 
 ROOT = Path(__file__).parent.parent
@@ -198,3 +200,15 @@ def python(*arguments, **variables):
         timeout=100,
         check=False,
     )
+
+
+def table_of(member):
+    return member._store.table
+
+
+def watchers_of(member):
+    return table_of(member).listener(Watchers).everyone()
+
+
+def loads_of(cache):
+    return table_of(cache).listener(Loads).by_key

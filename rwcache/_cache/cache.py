@@ -2,51 +2,58 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from typing import Any, NoReturn, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
-from rwcache._cache import conditions, loading
-from rwcache._cache.contents import Contents
-from rwcache._cache.events import CacheEvent, CacheNarrator
-from rwcache._cache.indexes import IndexFunction, MultiIndex, UniqueIndex
+from rwcache._cache.indexes import Indexes
+from rwcache._cache.loading import calls
 from rwcache._cache.mapping import Writable, as_dict
-from rwcache._cache.sources import new_mapping
-from rwcache._cache.store import Store
-from rwcache._cache.subscription import Subscription
-from rwcache._cache.transaction import Transaction
-from rwcache._cache.values import MISSING
-from rwcache._cache.versions import Version
+from rwcache._cache.member import Kind, Member
+from rwcache._cache.store.access import Store
+from rwcache._cache.store.contents import Contents
+from rwcache._cache.store.entries import MISSING
+from rwcache._cache.store.log import Log
+from rwcache._cache.store.table import Table
 from rwcache._cache.views import CacheTransaction, CacheVersion, CacheView
-from rwcache._cache.watch import MAX_BACKLOG, Watch
+from rwcache._cache.watching.events import CacheEvent, CacheNarrator
 from rwcache._locking import primitives
 from rwcache._locking.blocks import Entrance
-from rwcache._locking.guards import Guard, Guarded
-from rwcache._locking.lock import RWLock, raw_lock
+from rwcache._locking.guards import Guard
+from rwcache._locking.lock import RWLock, kept_with, raw_lock
 
 K = TypeVar("K")
 V = TypeVar("V")
-T = TypeVar("T")
 
 _PICKLE_FORMAT = 1
 
 
-class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
+class RWCache(
+    Writable[K, V],
+    Member[CacheView[K, V], CacheTransaction[K, V], CacheVersion[K, V], CacheEvent[K, V]],
+):
     """A mapping that threads can share, with transactions, versions and secondary indexes.
 
-    `indexes` maps a name to a function that gives a value's key in that index, or None; wrap the
-    function in MultiIndex or UniqueIndex for those kinds. Caches that share a `lock` can change
-    together. `read()` gives a view without a copy, and `write()` a transaction.
+    It keeps insertion order, and each method is one atomic step. A loop sees one state, and its
+    body may write. Replaced and deleted values are dropped after the lock is released, so their
+    finalisers run unlocked. A cache can be pickled if its index functions can.
+
+    Args:
+        data: The first items.
+        indexes: Maps each index's name to a function that gives a value's key in that index, or
+            None to leave the value out. It runs once, when the value is stored. If it raises, the
+            cache stays as it was. Wrap it in `MultiIndex`, `UniqueIndex` or `SortedIndex` for those
+            kinds.
+        lock: Caches that share an `RWLock` commit together. By default, a cache has its own.
     """
 
     __slots__ = ("__weakref__", "_lock", "_read_guard", "_store", "_write_guard")
+    _member_kind = Kind(CacheNarrator)
 
     def __init__(
         self,
         data: Mapping[K, V] | Iterable[tuple[K, V]] | None = None,
         *,
-        # The wrappers are functions too, but pyright would take their lambdas to be of `object`.
-        indexes: Mapping[str, MultiIndex[Any] | UniqueIndex[Any] | IndexFunction[V]] | None = None,
+        indexes: Indexes[V] | None = None,
         lock: RWLock | None = None,
     ) -> None:
         if lock is not None and not isinstance(lock, RWLock):
@@ -56,87 +63,45 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         contents = Contents({} if data is None else as_dict(data), dict(indexes or {}))
         contents.check_all_unique()
         self._lock = RWLock() if lock is None else lock
-        store = Store(raw_lock(self._lock), contents, (CacheView, CacheTransaction))
+        log, kinds = kept_with(self._lock, Log), (CacheView, CacheTransaction)
+        store = Store(raw_lock(self._lock), log, Table(contents), kinds)
         self._store = self._backing = store
         self._read_guard = Guard(Entrance(store.lock, store, False))
         self._write_guard = Guard(Entrance(store.lock, store, True))
 
-    @property
-    def lock(self) -> RWLock:
-        return self._lock
-
-    @property
-    def generation(self) -> int:
-        """How many transactions have changed the cache."""
-        self._store.check_usable()
-        return self._store.journal.revision.generation
-
-    def version(self, *, wait: bool = True) -> CacheVersion[K, V]:
-        """Return the present state, which never changes and holds no lock. This takes O(1).
-
-        It waits for a write that is under way. Without `wait`, it is the state before that write.
-        """
-        store = self._store
-        return as_version(store.read(store.present) if wait else store.committed())
-
-    def _step(self, step: Callable[[Transaction], T]) -> T:
-        return self._store.change(lambda transaction, *_: step(transaction), None, None, True)
-
-    def _index_functions(self) -> Mapping[str, IndexFunction[V]]:
-        return self._store.journal.contents.functions
-
     def get_or_load(self, key: K, loader: Callable[[K], V], timeout: float | None = None) -> V:
         """Return the value of `key`, storing `loader(key)` first if there is none.
 
-        Threads that miss together share one call, and its exception too; `timeout` bounds the
-        wait for another thread's call. The loader runs without the lock. A value that is stored
-        meanwhile wins over the loaded one, and so does a delete.
+        Callers that miss together share one call, and each gets a copy of its exception. `timeout`
+        bounds the wait for another caller's load, and raises TimeoutError.
+
+        The loader runs without the lock. If a value is stored meanwhile, the callers get that one.
+        If the key is deleted meanwhile, or the cache is cleared or replaced, they get the loaded
+        value, but it is not stored. Inside `write()` the loader runs as part of the transaction.
+        Inside `read()` a miss is a LockUpgradeError.
+
+        Loaders that wait for each other get a RuntimeError, wherever a thread, asyncio or an
+        executor shows that circle. A caller that the loader has started, but may not be waiting
+        for, calls its own loader after 2 s and stores nothing.
         """
         primitives.check_timeout(timeout)
         value = self.get(key, MISSING)
-        return loading.get_or_load(self._store, key, loader, timeout) if value is MISSING else value
+        return calls.get_or_load(self._store, key, loader, timeout) if value is MISSING else value
 
     async def get_or_load_async(
         self, key: K, loader: Callable[[K], Awaitable[V]], timeout: float | None = None
     ) -> V:
-        """As `get_or_load`, with an async loader. Threads and tasks share their loads.
+        """As `get_or_load`, with an async loader. Threads and asyncio tasks share their loads.
 
-        The loader runs in a task of its own, so `timeout` bounds the first caller's wait too.
+        The loader runs in a task of its own, so `timeout` bounds the first caller's wait too. The
+        load goes on after a timeout, and is cancelled once all its callers have been. If its event
+        loop stops, another caller takes it over.
+
+        It never blocks the loop. If another thread holds the lock for more than 2 s, the callers
+        get the value, and it is stored later. A caller that holds the lock gets a RuntimeError.
         """
         primitives.check_timeout(timeout)
-        return await loading.get_or_load_async(self._store, key, loader, timeout)
-
-    def watch(
-        self, *, initial: bool = False, max_backlog: int = MAX_BACKLOG
-    ) -> Watch[CacheEvent[K, V]]:
-        """Return the commits from now on, for a `for` loop or an `async for`.
-
-        With `initial`, the first one adds all that is there. Once `max_backlog` changes wait for
-        the consumer, further commits are merged.
-        """
-        return Watch(self._store, CacheNarrator[K, V](), initial, max_backlog)
-
-    def subscribe(
-        self, callback: Callable[[CacheEvent[K, V]], object], *, initial: bool = False
-    ) -> Subscription:
-        """Call `callback` for each change from now on, in order, on a thread of its own.
-
-        With `initial`, the items that are there already come first, as added.
-        """
-        return Subscription(self._store, CacheNarrator[K, V](), callback, initial)
-
-    def wait_for(
-        self, predicate: Callable[[CacheVersion[K, V]], T | None], timeout: float | None = None
-    ) -> T:
-        """Return the first true result of `predicate(version)`, asked now and after commits."""
-        return conditions.wait_for(self._store, lambda now: predicate(as_version(now)), timeout)
-
-    async def wait_for_async(
-        self, predicate: Callable[[CacheVersion[K, V]], T | None], timeout: float | None = None
-    ) -> T:
-        """As `wait_for`, for an asyncio task."""
-        store = self._store
-        return await conditions.wait_for_async(store, lambda v: predicate(as_version(v)), timeout)
+        return cast("V", await calls.get_or_load_async(self._store, key, loader, timeout))
 
     def copy(self) -> Self:
         """Return a cache with the same items and indexes, and a new lock of the same backend."""
@@ -152,7 +117,7 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
         return {
             "format": _PICKLE_FORMAT,
             "data": self.snapshot(),
-            "indexes": self._index_functions(),
+            "indexes": self._store.table.contents.functions,
             "backend": self._lock.backend,
             "warn_after": self._store.lock.waiters.warn_after,
             "yield_gil": self._store.lock.gil.enabled,
@@ -170,46 +135,3 @@ class RWCache(Writable[K, V], Guarded[CacheView[K, V], CacheTransaction[K, V]]):
             vars(self).update(state["attributes"])
         for name, value in state.get("slots", {}).items():
             object.__setattr__(self, name, value)
-
-
-# What the layers above need of a cache, beyond its public methods.
-
-
-def store_of(cache: RWCache[K, V]) -> Store:
-    return cache._store
-
-
-def as_version(version: Version) -> CacheVersion[K, V]:
-    mapping: CacheVersion[K, V] = new_mapping(CacheVersion, version)
-    return mapping
-
-
-def close_subscriptions(cache: RWCache[K, V], deadline: float) -> None:
-    """Close all watches and subscriptions, and wait for callbacks until that `time.monotonic()`."""
-    owners = [reference() for reference in list(cache._store.audience.backlogs.values())]
-    subscriptions = [each for each in owners if isinstance(each, Subscription)]
-    for each in owners:
-        if isinstance(each, Watch):
-            each.close()
-    for subscription in subscriptions:
-        subscription.close(0)
-    for subscription in subscriptions:
-        subscription.close(max(deadline - time.monotonic(), 0))
-
-
-class _Withdrawn:
-    """Stands in for the guards of a cache that must not be used any more."""
-
-    def __init__(self, make_error: Callable[[], Exception]) -> None:
-        self._make_error = make_error
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise self._make_error()
-
-
-def withdraw(cache: RWCache[K, V], make_error: Callable[[], Exception]) -> Any:
-    """Make every later use raise. Return what stands in for its guards."""
-    cache._store.refusal = make_error
-    withdrawn: Any = _Withdrawn(make_error)
-    cache._read_guard = cache._write_guard = withdrawn
-    return withdrawn

@@ -18,12 +18,12 @@ from collections.abc import (
 )
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
-from rwcache._cache.contents import Contents
-from rwcache._cache.indexes import IndexFunction
-from rwcache._cache.loans import Loan
-from rwcache._cache.sources import Reader, Source, Writer
-from rwcache._cache.transaction import Transaction
-from rwcache._cache.values import MISSING
+from rwcache._cache.store import queries
+from rwcache._cache.store.contents import Contents
+from rwcache._cache.store.entries import MISSING, NO_LIMIT
+from rwcache._cache.store.loans import ITEMS, KEYS, VALUES
+from rwcache._cache.store.sources import Reader, Source, Writer
+from rwcache._cache.store.transaction import Transaction
 
 if TYPE_CHECKING:
     from _typeshed import SupportsKeysAndGetItem
@@ -31,8 +31,6 @@ if TYPE_CHECKING:
 K = TypeVar("K")
 V = TypeVar("V")
 T = TypeVar("T")
-
-_LEND = operator.methodcaller("lend")
 
 # A compiled class refuses `object.__new__`, which old pickles and users' subclasses call.
 for _base in (Reader, Writer):
@@ -59,28 +57,56 @@ class Readable(Reader, Mapping[K, V]):
         return self._backing.get(key, default)
 
     def lookup(self, index: str, key: Hashable) -> Sequence[V]:
-        """Return the values that `index` files under `key`, in no promised order."""
-        return self._backing.read(lambda state: state.lookup(index, key))
+        """Return the values that `index` files under `key`, in no promised order.
+
+        The result is empty if there are none. An unknown index is a KeyError.
+        """
+        return self._backing.ask(queries.lookup, index, key)
 
     def lookup_keys(self, index: str, key: Hashable) -> Sequence[K]:
         """Return the cache keys that `index` files under `key`, in no promised order."""
-        return self._backing.read(lambda state: state.lookup_keys(index, key))
+        return self._backing.ask(queries.lookup_keys, index, key)
 
-    def index_keys(self, index: str) -> Sequence[Hashable]:
-        """Return the distinct keys of `index`, in no promised order."""
-        return self._backing.read(lambda state: state.index_keys(index))
+    def index_keys(self, index: str) -> Sequence[Any]:
+        """Return the distinct keys of `index`. Those of a SortedIndex are in ascending order."""
+        return self._backing.ask(queries.index_keys, index, None)
+
+    def range(
+        self,
+        index: str,
+        low: object = None,
+        high: object = None,
+        reverse: bool = False,
+        limit: int | None = None,
+    ) -> Sequence[V]:
+        """Return the values with `low <= index key < high`, in the order of a SortedIndex.
+
+        None leaves a bound open. With `reverse` the highest come first, and `limit` keeps only
+        that many from the front. Values with equal keys come in no promised order. A value that
+        a MultiIndex files several times comes once, at the first of its keys.
+        """
+        return self._backing.ask(queries.range_values, index, _bounds(low, high, reverse, limit))
+
+    def range_keys(
+        self,
+        index: str,
+        low: object = None,
+        high: object = None,
+        reverse: bool = False,
+        limit: int | None = None,
+    ) -> Sequence[K]:
+        """As `range`, but return the cache keys."""
+        return self._backing.ask(queries.range_keys, index, _bounds(low, high, reverse, limit))
 
     def snapshot(self) -> dict[K, V]:
-        """Return the contents as a new dict."""
-        return self._backing.read(lambda state: state.snapshot())
+        """Return the contents as a new dict, in one step. `dict(cache)` reads key by key."""
+        return self._backing.ask(queries.snapshot, None, None)
 
     def __iter__(self) -> Iterator[K]:
-        loan = _borrow(self)
-        return loan.loop(iter(loan.items))
+        return self._backing.ask(queries.loop, KEYS, False)
 
     def __reversed__(self) -> Iterator[K]:
-        loan = _borrow(self)
-        return loan.loop(reversed(loan.items))
+        return self._backing.ask(queries.loop, KEYS, True)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {describe(self, 'items')}>"
@@ -112,12 +138,6 @@ class Writable(Writer, Readable[K, V], MutableMapping[K, V]):
         def __setitem__(self, key: K, value: V) -> None: ...
         def __delitem__(self, key: K) -> None: ...
 
-    def _step(self, step: Callable[[Transaction], T]) -> T:
-        raise NotImplementedError
-
-    def _index_functions(self) -> Mapping[str, IndexFunction[V]]:
-        raise NotImplementedError
-
     @overload
     def pop(self, key: K) -> V: ...
     @overload
@@ -132,14 +152,14 @@ class Writable(Writer, Readable[K, V], MutableMapping[K, V]):
 
     def popitem(self) -> tuple[K, V]:
         """Remove and return the newest item, as a dict does."""
-        return self._step(Transaction.pop_newest)
+        return self._backing.change(Transaction.pop_newest)
 
     @overload
     def setdefault(self: Writable[K, T | None], key: K, default: None = None) -> T | None: ...
     @overload
     def setdefault(self, key: K, default: V) -> V: ...
     def setdefault(self, key: K, default: Any = None) -> object:
-        return self._step(lambda transaction: transaction.setdefault(key, default))
+        return self._backing.change(lambda txn, table: txn.setdefault(table, key, default))
 
     @overload
     def update(self, other: SupportsKeysAndGetItem[K, V] | Iterable[tuple[K, V]], /) -> None: ...
@@ -154,15 +174,15 @@ class Writable(Writer, Readable[K, V], MutableMapping[K, V]):
         # `other` is read before we lock: it may be slow, or have a lock of its own.
         items = as_dict(other)
         items.update(more)
-        self._step(lambda transaction: transaction.put_all(items))
+        self._backing.change(lambda txn, table: txn.put_all(table, items))
 
     def clear(self) -> None:
         self.replace({})
 
     def replace(self, contents: Mapping[K, V] | Iterable[tuple[K, V]]) -> None:
         """Make `contents` the whole of the cache. Its indexes are built before locking."""
-        built = Contents(as_dict(contents), self._index_functions())
-        self._step(lambda transaction: transaction.replace(built))
+        built = Contents(as_dict(contents), self._backing.writable_table().contents.functions)
+        self._backing.change(lambda txn, table: txn.replace(table, built))
 
 
 def as_dict(source: Mapping[K, V] | Iterable[tuple[K, V]]) -> dict[K, V]:
@@ -170,10 +190,23 @@ def as_dict(source: Mapping[K, V] | Iterable[tuple[K, V]]) -> dict[K, V]:
     return source.snapshot() if isinstance(source, Readable) else dict(source)
 
 
+def _bounds(low: object, high: object, reverse: bool, limit: int | None) -> queries.Bounds:
+    if limit is None:
+        limit = NO_LIMIT
+    elif not isinstance(limit, int):
+        raise TypeError(f"limit must be a number of values or None, not {limit!r}")
+    elif limit < 0:
+        raise ValueError(f"limit must be zero or more, not {limit!r}")
+    return low, high, bool(reverse), limit
+
+
 def loop_over_values(mapping: Readable[K, V]) -> Iterator[V]:
     """`iter(mapping.values())`, without the object in between."""
-    loan: Loan = mapping._backing.read(_LEND)
-    return loan.loop(iter(loan.items.values()))
+    return mapping._backing.ask(queries.loop, VALUES, False)
+
+
+def ask(mapping: Readable[K, V], query: queries.Query[T], argument: object) -> T:
+    return mapping._backing.ask(query, argument, None)
 
 
 def describe(mapping: Readable[K, V], things: str) -> str:
@@ -181,18 +214,13 @@ def describe(mapping: Readable[K, V], things: str) -> str:
     return mapping._backing.describe(things)
 
 
-def _borrow(mapping: Readable[K, V]) -> Loan:
-    loan: Loan = mapping._backing.read(_LEND)
-    return loan
-
-
 def _on_one_version(operation: Callable[[Any, Any], object], *, swap: bool = False) -> Any:
     def method(self: _SetOperations, other: object) -> object:
-        loans = [_borrow(self._mapping)]  # kept until we return
-        mine, theirs = self._of(loans[0].items), other
+        loans = [ask(self._mapping, queries.lend, None)]  # kept until we return
+        mine, theirs = self._of(loans[0].as_dict()), other
         if isinstance(other, _SetOperations):
-            loans.append(_borrow(other._mapping))
-            theirs = other._of(loans[1].items)
+            loans.append(ask(other._mapping, queries.lend, None))
+            theirs = other._of(loans[1].as_dict())
         return operation(theirs, mine) if swap else operation(mine, theirs)
 
     return method
@@ -233,15 +261,14 @@ class _Keys(_SetOperations, KeysView[K]):
 
 class _Items(_SetOperations, ItemsView[K, V]):
     __slots__ = ()
+    _mapping: Readable[K, V]
     _of = staticmethod(dict.items)
 
     def __iter__(self) -> Iterator[tuple[K, V]]:
-        loan = _borrow(self._mapping)
-        return loan.loop(iter(loan.items.items()))
+        return self._mapping._backing.ask(queries.loop, ITEMS, False)
 
     def __reversed__(self) -> Iterator[tuple[K, V]]:
-        loan = _borrow(self._mapping)
-        return loan.loop(reversed(loan.items.items()))
+        return self._mapping._backing.ask(queries.loop, ITEMS, True)
 
 
 class _Values(ValuesView[V]):
@@ -252,8 +279,7 @@ class _Values(ValuesView[V]):
         return loop_over_values(self._mapping)
 
     def __reversed__(self) -> Iterator[V]:
-        loan = _borrow(self._mapping)
-        return loan.loop(reversed(loan.items.values()))
+        return self._mapping._backing.ask(queries.loop, VALUES, True)
 
     def __contains__(self, value: object) -> bool:
         return any(item is value or item == value for item in self)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
 from typing import NoReturn, Self, TypeVar, cast
 
-from rwcache._cache.indexes import IndexFunction
 from rwcache._cache.mapping import Readable, Writable
-from rwcache._cache.transaction import Transaction
-from rwcache._cache.versions import Version
+from rwcache._cache.store.versions import Version
 
 K = TypeVar("K")
 V = TypeVar("V")
-T = TypeVar("T")
 
 
 class _OfBlock(Readable[K, V]):
@@ -30,25 +26,30 @@ class _OfBlock(Readable[K, V]):
 
 
 class CacheView(_OfBlock[K, V]):
-    """What `RWCache.read()` gives: a read-only mapping, valid until the block ends."""
+    """What `RWCache.read()` gives: a read-only mapping with the cache's queries.
+
+    It raises RuntimeError once its block has ended.
+    """
 
     __slots__ = ()
 
 
 class CacheTransaction(Writable[K, V], _OfBlock[K, V]):
-    """What `RWCache.write()` gives: a mapping whose changes stand or fall together."""
+    """What `RWCache.write()` gives: a mapping whose changes stand or fall together.
+
+    It has the cache's queries and `replace`. It raises RuntimeError once its block has ended, and
+    on any other thread.
+    """
 
     __slots__ = ()
 
-    def _step(self, step: Callable[[Transaction], T]) -> T:
-        return step(cast("Transaction", self._backing))
-
-    def _index_functions(self) -> Mapping[str, IndexFunction[V]]:
-        return self._step(Transaction.index_functions)
-
 
 class CacheVersion(Readable[K, V]):
-    """What `RWCache.version()` gives: one committed state, indexes included. It holds no lock."""
+    """What `RWCache.version()` gives: one committed state, with the cache's queries.
+
+    It holds no lock, so any thread may keep it. It keeps its own values alive. Since it shares
+    entries with its cache, it also keeps the cache's last contents if the cache is dropped.
+    """
 
     __slots__ = ("__weakref__",)
 

@@ -18,6 +18,8 @@ class Ringable(Protocol):
 
 Bells = dict[Ringable, None]
 
+asleep: Bells = {}  # of all who are waiting, for whatever it may be
+
 
 def ring(bells: Bells) -> None:
     for bell in list(bells):
@@ -46,10 +48,11 @@ def wait_until(
         return result
 
     try:
-        bells[bell] = None
+        bells[bell] = asleep[bell] = None
         return keep_looking()  # a call: 3.12 and 3.13 can leave a loop's jump outside the `try`
     finally:
         bells.pop(bell, None)
+        asleep.pop(bell, None)
 
 
 async def wait_until_async(
@@ -58,7 +61,7 @@ async def wait_until_async(
     """As `wait_until`, for a task."""
     bell = _LoopBell()
     try:
-        bells[bell] = None
+        bells[bell] = asleep[bell] = None
         while not (result := look()):
             del result
             if (left := deadline - primitives.now()) <= 0:
@@ -67,6 +70,7 @@ async def wait_until_async(
         return result
     finally:
         bells.pop(bell, None)
+        asleep.pop(bell, None)
 
 
 class _LoopBell:

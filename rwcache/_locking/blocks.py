@@ -26,8 +26,15 @@ IS_COMPILED: Final = isinstance(upgrade_error, types.BuiltinFunctionType)
 class Protected:
     """What a lock protects. A cache makes holds that commit and undo."""
 
+    def check(self, write: bool) -> None:
+        """Raise if a block must not begin."""
+
     def new_hold(self, seat: Seat, entrance: Entrance) -> Hold:
         return Hold(seat, entrance.write, entrance)
+
+    def begin(self, hold: Hold) -> object:
+        """Called once the lock is held. Return what `as` binds."""
+        return None
 
 
 class Entrance(Origin):
@@ -72,7 +79,8 @@ class Entrance(Origin):
                 lock.acquire_write(hold, self.timeout)
             else:
                 lock.acquire_read(hold, self.timeout, False)
-            return hold.begin() if self.wrap is None else self.wrap(hold.begin())
+            value = self.protected.begin(hold)
+            return value if self.wrap is None else self.wrap(value)
         except BaseException:
             hold.failed = True  # needs no stack, unlike the call
             lock.end(hold)
@@ -85,6 +93,8 @@ class Entrance(Origin):
         moved = hold.write and hold.seat is not self.lock.seat()
         if moved or kind is not None:
             hold.failed, hold.cut_off = True, moved or kind is GeneratorExit
+        elif hold.exit is not None and len(hold.seat.writes) == 1:
+            hold.alone = True  # this is its one exit, so no other thread can be ending it
         self.lock.end(hold)
         if moved and kind is not GeneratorExit:  # which undoes a block on any thread
             raise RuntimeError(

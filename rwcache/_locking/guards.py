@@ -50,7 +50,8 @@ class Guard(Generic[T]):
     """Holds the lock for a `with` block, or for each call of a function that it decorates."""
 
     def __init__(self, entrance: Entrance) -> None:
-        self.entrance, self.by_hand = entrance, entrance.by_hand
+        self.entrance = entrance
+        self.needs_a_look: object = entrance.by_hand  # while this is false, it is given out as is
         self.enter_statement = entrance.enter_statement
         self.__enter__ = entrance.enter_by_hand  # type: ignore[method-assign, assignment]
         self.__exit__ = entrance.exit_by_hand  # type: ignore[method-assign, assignment]
@@ -64,9 +65,20 @@ class Guard(Generic[T]):
         __enter__ = EnterLookup(_enter_through_class)
         __exit__ = ExitLookup(_ClassExit)
 
-    def with_timeout(self, timeout: float | None) -> Guard[T]:
-        check_timeout(timeout)
+        def __aenter__(self, *_):
+            raise TypeError(
+                "read() and write() take a plain `with`, and nothing may be awaited inside them: "
+                "to keep a state across an await, take a version(wait=False)"
+            )
+
+        __aexit__ = __aenter__
+
+    def for_call(self, timeout: float | None) -> Guard[T]:
         old = self.entrance
+        old.protected.check(old.write)
+        if timeout is None and not old.by_hand:
+            return self
+        check_timeout(timeout)
         return Guard(Entrance(old.lock, old.protected, old.write, timeout, old.wrap))
 
     def giving(self, wrap: Callable[[T], R]) -> Guard[R]:
@@ -106,9 +118,17 @@ class Guarded(Generic[R, W]):
     def read(self, timeout: float | None = None) -> Guard[R]:
         """Share the lock for a `with` block. Reads nest, also inside a write."""
         guard = self._read_guard
-        return guard.with_timeout(timeout) if timeout is not None or guard.by_hand else guard
+        return guard.for_call(timeout) if timeout is not None or guard.needs_a_look else guard
 
     def write(self, timeout: float | None = None) -> Guard[W]:
-        """Hold the lock alone for a `with` block. Writes nest, but not inside a read."""
+        """Hold the lock alone for a `with` block. Writes nest, but not inside a read.
+
+        On a cache, a registry or a group, the block is a transaction, which an exception undoes.
+        """
         guard = self._write_guard
-        return guard.with_timeout(timeout) if timeout is not None or guard.by_hand else guard
+        return guard.for_call(timeout) if timeout is not None or guard.needs_a_look else guard
+
+
+def check_at_each_call(guarded: Guarded[Any, Any]) -> None:
+    """Have `read()` and `write()` themselves raise what entering their block would."""
+    guarded._read_guard.needs_a_look = guarded._write_guard.needs_a_look = True

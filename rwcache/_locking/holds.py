@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Final
+from typing import Any, Final
 
 from rwcache._locking import primitives
 from rwcache._mypyc import mypyc_attr
@@ -17,10 +17,11 @@ _getrefcount: Final[Callable[[object], int]] = sys.getrefcount
 class Seat:
     """What one lock knows about one thread. Thread ids are reused; seats are not."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, ident: int) -> None:
+        self.ident: Final = ident
         self.name: Final = name  # the thread's object would keep a greenlet alive
         self.writes: tuple[Hold, ...] = ()  # nested, or the first one on its way in
-        self.mutex = primitives.new_mutex()  # lets another thread end one of those safely
+        self.renew_mutex()
         # While these are equal the thread has no read, and need not search for one.
         self.reads_begun = 0
         self.reads_ended = 0
@@ -29,6 +30,12 @@ class Seat:
         self.is_waiting = False
         self.looked_at = 0.0  # these two are for gil.py
         self.cpu_time = 0.0
+
+    def renew_mutex(self) -> None:
+        """It lets another thread end one of `writes` safely."""
+        self.mutex = mutex = primitives.new_mutex()
+        self.acquire: Any = mutex.acquire  # looking these up would cost as much as calling them
+        self.release: Any = mutex.release
 
     def add_write(self, hold: Hold) -> None:
         """Add nothing if the thread's writes have all ended."""
@@ -74,12 +81,8 @@ class Hold:
 
     # For the layer that has data to protect.
 
-    def begin(self) -> object:
-        """Called once the lock is held. Return what `as` binds."""
-        return None
-
     def finish(self) -> object:
-        """Commit or undo a write, and return what is garbage now. Called until it returns."""
+        """Called before the release, until it returns. A write returns what is garbage now."""
         return None
 
     def orphan(self) -> None:
@@ -109,7 +112,7 @@ def _references(hold: Hold) -> int:
 
 
 def _calibrate() -> int:
-    hold = Hold(Seat(""), False, None)
+    hold = Hold(Seat("", 0), False, None)
     hold.exit = hold.leave
     count = _references(hold)
     hold.exit = None

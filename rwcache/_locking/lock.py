@@ -1,7 +1,7 @@
 """RWLock: the public face of the raw lock."""
 
-from collections.abc import Sequence
-from typing import Literal, NoReturn
+from collections.abc import Callable, Sequence
+from typing import Literal, NoReturn, TypeVar
 
 from rwcache._locking.blocks import Entrance, Protected
 from rwcache._locking.guards import Guard, Guarded
@@ -11,17 +11,25 @@ from rwcache._locking.queues import BACKENDS
 from rwcache._locking.raw import RawLock
 from rwcache._locking.statistics import LockStatistics
 
+T = TypeVar("T")
+
 _EXPLICIT = Origin()  # of the holds of acquire_read and acquire_write
 _NO_DATA = Protected()
 
 
 class RWLock(Guarded[None, None]):
-    """A re-entrant reader/writer lock with timeouts.
+    """A re-entrant reader/writer lock with timeouts. It cannot be copied or pickled.
 
-    `backend` decides the order of waiting threads: "fair", "write" and "read" come from
-    readerwriterlock, "oslo" from oslo.concurrency. A writer that has waited `warn_after`
-    seconds logs who holds the lock; None turns that off. With `yield_gil`, a cache's busy readers
-    let writers have the GIL.
+    Wherever a method takes a `timeout`, it is in seconds: None waits for ever, and 0 only tries.
+    When it runs out, the method raises LockTimeout. `read()` and `write()` also work as decorators
+    of plain functions.
+
+    Args:
+        backend: Who goes first among waiting threads: "fair", "write", "read" or "oslo".
+        warn_after: A thread that has waited this many seconds, for the lock or for a cache's load,
+            logs a warning to `rwcache.lock`. None turns that off.
+        yield_gil: Whether a thread that is busy reading a cache offers the GIL once a millisecond,
+            so that writers get to run. An event loop's thread never does.
     """
 
     def __init__(
@@ -48,9 +56,11 @@ class RWLock(Guarded[None, None]):
         return self._acquire(True, timeout)
 
     def release_read(self) -> None:
+        """End this thread's latest `acquire_read`. Raises RuntimeError if there is none."""
         self._release(self._raw.reads_of(self._raw.seat()), "read")
 
     def release_write(self) -> None:
+        """End this thread's latest `acquire_write`. Raises RuntimeError if there is none."""
         self._release(self._raw.seat().writes, "write")
 
     def is_reading(self) -> bool:
@@ -91,6 +101,14 @@ class RWLock(Guarded[None, None]):
         raise RuntimeError(f"release_{mode}() without an acquire_{mode}() on this thread")
 
 
+# The seam between the lock and the caches.
+
+
 def raw_lock(lock: RWLock) -> RawLock:
-    """The seam between the lock and the cache."""
     return lock._raw
+
+
+def kept_with(lock: RWLock, make: Callable[[], T]) -> T:
+    """Return the one object that all the caches of this lock share."""
+    shared: T = vars(lock).setdefault("_shared", make())
+    return shared

@@ -13,6 +13,10 @@ from typing import Protocol
 _FRAMES_OF_A_GREEN_LATCH = 10
 
 
+class Reentered(RuntimeError):
+    """Code that can run at any moment has come back to what its own thread was in the middle of."""
+
+
 def real_clock() -> Callable[[], float]:
     """The clock of `Event.wait`, which freezegun spares. It replaces our globals, though."""
     return threading._time  # type: ignore[attr-defined, no-any-return]

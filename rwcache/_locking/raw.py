@@ -14,6 +14,7 @@ from rwcache._locking import fork, primitives
 from rwcache._locking.atomic import discard, exclusively, renewed
 from rwcache._locking.gil import GilPolicy
 from rwcache._locking.holds import ANY_TASK, Hold, Seat
+from rwcache._locking.primitives import Reentered
 from rwcache._locking.queues import BACKENDS
 from rwcache._locking.statistics import MOST_NAMED, LockStatistics, LockUser, describe
 from rwcache._locking.tasks import current_task
@@ -42,7 +43,7 @@ class RawLock(Waitable):
         # Readers do not stay in the library, so it cannot know that they may be joined.
         self._readers_join: Final = backend == "read"
         self._local: Final[Any] = threading.local()
-        self._get_ident: Final[object] = threading.get_ident  # patching replaces both of these
+        self._get_ident: Final[Any] = threading.get_ident  # patching replaces both of these
         self._is_used = False
         self._clock: Final = primitives.real_clock()
         self._written_from = 0.0
@@ -61,9 +62,15 @@ class RawLock(Waitable):
         if not self._is_used:  # so a lock that nobody has used costs a fork nothing
             fork.register(self._after_fork)
             self._is_used = True
-        seat: Seat = vars(self._local).setdefault("seat", Seat(primitives.thread_name()))
+        new = Seat(primitives.thread_name(), self._get_ident())
+        seat: Seat = vars(self._local).setdefault("seat", new)
         self.gil.welcome(seat)
         return seat
+
+    def is_mine(self, seat: Seat) -> bool:
+        """Quicker than `seat()`, but a thread may also pass for a dead one whose id it has."""
+        ident: int = self._get_ident()
+        return seat.ident == ident
 
     # Reading
 
@@ -114,6 +121,7 @@ class RawLock(Waitable):
 
     def _release_read(self, hold: Hold) -> None:
         hold.held = False
+        hold.finish()
         if discard(self.readers, hold):  # it may not have got that far, or have been ended already
             hold.seat.reads_ended += 1  # if two threads race here, the count is only too low
         hold.exit = None
@@ -220,7 +228,7 @@ class RawLock(Waitable):
                 "do not await or switch inside write()"
             )
         if not outer.held:
-            raise RuntimeError(_REENTERED)
+            raise Reentered(_REENTERED)
         if hold.write:
             hold.task = outer.task
             seat.add_write(hold)
@@ -242,15 +250,7 @@ class RawLock(Waitable):
                 return None
             if hold.alone and not hold.failed:
                 return self._end_write(hold)
-            mutex = hold.seat.mutex
-            try:  # `exclusively`, written out for speed
-                mutex.acquire()
-                return self._end_write(hold)
-            finally:
-                try:  # noqa: SIM105
-                    mutex.release()
-                except RuntimeError:
-                    pass
+            return exclusively(hold.seat.mutex, self._end_write, hold)
         except BaseException:
             if not hold.failed:
                 hold.failed = True
@@ -316,7 +316,7 @@ class RawLock(Waitable):
 
     def _new_wait(self, hold: Hold, timeout: float | None) -> Wait:
         if hold.seat.is_waiting or primitives.is_mine(self.waiters.records_mutex):
-            raise RuntimeError(_REENTERED)
+            raise Reentered(_REENTERED)
         return Wait(self, self.waiters, hold, timeout)
 
     def _after_fork(self) -> None:
@@ -325,7 +325,7 @@ class RawLock(Waitable):
         self.readers, self.gate = renewed(self.readers), renewed(self.gate)
         for seat in {*[hold.seat for hold in self.readers], *self.gate, survivor}:
             if seat is not None:
-                seat.mutex = primitives.new_mutex()
+                seat.renew_mutex()
         for hold in self.readers + [hold for seat in self.gate for hold in seat.writes]:
             if hold.seat is not survivor:
                 hold.orphan()

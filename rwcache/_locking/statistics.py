@@ -17,8 +17,10 @@ class LockUser(NamedTuple):
 class LockStatistics:
     """A lock's present users, and totals since it was made. Times are in seconds.
 
-    Every write hold is timed. Reads count as a hold only for as long as they kept a writer
-    waiting, because a look at the clock would slow the uncontended read.
+    `contended` counts the acquisitions that had to queue, and `timeouts` those that gave up.
+
+    Every write hold is timed. Reads count as a hold only for as long as they kept a writer waiting,
+    because a look at the clock would slow the uncontended read.
     """
 
     holders: tuple[LockUser, ...]

@@ -91,7 +91,7 @@ class Wait:
         self._lock, self._waiters, self._timeout = lock, waiters, timeout
         self._start = primitives.now()
         self._deadline = primitives.deadline_for(timeout)
-        self._warn_at = primitives.deadline_for(waiters.warn_after if hold.write else None)
+        self._warn_at = primitives.deadline_for(waiters.warn_after)
         self._sweep_at = self._start + SWEEP_INTERVAL
         self._interrupt: BaseException | None = None
 
@@ -198,8 +198,8 @@ class Wait:
             return False
         if now >= self._warn_at:
             self._warn_at = math.inf
-            waited, users = now - self._start, self._lock.describe()
-            LOG.warning("A writer has waited %.1f s for the lock: %s", waited, users)
+            who, users = "writer" if self.hold.write else "reader", self._lock.describe()
+            LOG.warning("A %s has waited %.1f s for the lock: %s", who, now - self._start, users)
         elif is_first and now >= self._sweep_at:
             self._sweep_at = now + SWEEP_INTERVAL
             self._lock.look_after_waiters()

@@ -21,6 +21,15 @@ def use(cache: rwcache.RWCache[str, int], registry: rwcache.AgentRegistry) -> No
     assert_type(cache.version()["k"], int)
     assert_type(cache.wait_for(lambda version: version.get("k")), int)
     assert_type(registry.wait_for(lambda agents: agents.find(host="h")), list[rwcache.Agent])
+    assert_type(cache.range("index", low=1, limit=2), Sequence[int])
+    print(sorted(cache.index_keys("index")))
+    group = rwcache.CacheGroup({"cache": cache, "agents": registry})
+    assert_type(group.version()[cache], rwcache.CacheVersion[str, int])
+    assert_type(group.watch().next().events[registry], tuple[rwcache.AgentEvent, ...])
+    with group.write() as both:
+        assert_type(both[registry], rwcache.AgentTransaction)
+    with group.read() as views:
+        assert_type(views[cache]["k"], int)
     cache.subscribe(lambda event: assert_type(event.value, int))
 
     @cache.lock.read()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import functools
 import json
 import threading
@@ -10,8 +11,8 @@ import time
 import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType, RWCache
-from rwcache._cache import loading
-from tests.support import GREEN, PATIENCE, python
+from rwcache._cache.loading import calls as loading
+from tests.support import GREEN, PATIENCE, loads_of, python, watchers_of
 
 pytestmark = pytest.mark.skipif(GREEN, reason="about event loops on real threads")
 
@@ -30,7 +31,7 @@ async def until(condition):
 
 
 def waiters(cache, key="k"):
-    load = cache._store.loads._loads.get(key)
+    load = loads_of(cache).get(key)
     return len(load.bells) if load else 0
 
 
@@ -141,7 +142,7 @@ async def test_tasks_and_threads_share_a_load_that_outlives_its_first_caller(thr
 async def test_a_task_joins_the_load_of_a_thread(threads):
     cache, go = RWCache(), threading.Event()
     threads.start(cache.get_or_load, "k", lambda key: go.wait(PATIENCE) and "the thread's")
-    await until(lambda: cache._store.loads._loads)
+    await until(lambda: loads_of(cache))
     task = asyncio.create_task(cache.get_or_load_async("k", Loader()))
     await until(lambda: waiters(cache))
     go.set()
@@ -230,8 +231,8 @@ async def test_cancelling_at_any_await_leaks_and_loses_nothing(use, steps):
         await task
     await until(lambda: asyncio.all_tasks() <= before)
     await asyncio.sleep(0)
-    store = cache._store
-    assert not (store.audience.bells or store.loads._loads or commits._stream.backlog.bells)
+    assert watchers_of(cache) == [commits._stream.backlog]
+    assert not (loads_of(cache) or commits._stream.backlog.bells)
     cache["last"] = 1
     assert commits.next(0).generation == 1 + (use == "watch" and not task.cancelled())
 
@@ -241,7 +242,7 @@ async def test_a_load_that_nobody_wants_any_more_is_cancelled():
     cache, before = RWCache(), asyncio.all_tasks()
     for task in await start_loads(cache, Loader(), 3):
         task.cancel()
-    await until(lambda: asyncio.all_tasks() <= before and not cache._store.loads._loads)
+    await until(lambda: asyncio.all_tasks() <= before and not loads_of(cache))
     assert cache == {}
 
 
@@ -289,9 +290,94 @@ async def test_fastapi_streams_to_500_clients_beside_a_stalled_one(threads):
     threads.start(lambda: [flags.update(a=number, b=number) for number in range(1, 31)])
     await until(lambda: all(client.generation == 30 for client in clients))
     assert (stalled.generation, {client.flags["a"] for client in clients}) == (0, {30})
-    assert max(backlog.undelivered() for backlog in flags._store.audience.backlogs) <= 14
+    assert max(backlog.undelivered() for backlog in watchers_of(flags)) <= 14
     for client in (stalled, *clients):
         client.gone.set()
     await asyncio.gather(*(client.task for client in clients), stalled.task)
     del stalled.task
-    await until(lambda: len(flags._store.audience.backlogs) <= 1)
+    await until(lambda: len(watchers_of(flags)) <= 1)
+
+
+async def in_a_task_group(call):
+    async with asyncio.TaskGroup() as group:
+        task = group.create_task(attempt(call))
+    raise task.result()
+
+
+async def attempt(call):
+    try:
+        await call
+    except RuntimeError as error:
+        return error
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda cache: asyncio.to_thread(cache.get_or_load, "k", str),
+        lambda cache: asyncio.get_running_loop().run_in_executor(None, cache.get_or_load, "k", str),
+        lambda cache: asyncio.wait_for(asyncio.to_thread(cache.get_or_load, "k", str), PATIENCE),
+        lambda cache: asyncio.to_thread(
+            cache.get_or_load, "j", lambda _: cache.get_or_load("k", str)
+        ),
+        lambda cache: asyncio.gather(cache.get_or_load_async("k", Loader())),
+        lambda cache: asyncio.shield(cache.get_or_load_async("k", Loader())),
+        lambda cache: in_a_task_group(cache.get_or_load_async("k", Loader())),
+    ],
+)
+@on_a_loop
+async def test_a_circle_through_a_thread_or_a_task_is_an_error(ask, monkeypatch):
+    monkeypatch.setattr(loading, "SUSPECT_AFTER", PATIENCE)
+    cache = RWCache()
+    with pytest.raises(RuntimeError, match="loader waits for it"):
+        await cache.get_or_load_async("k", lambda _: ask(cache))
+    assert cache.get_or_load("k", str) == "k"
+
+
+@pytest.mark.parametrize("on_a_thread", [False, True])
+@on_a_loop
+async def test_work_that_a_loader_starts_but_does_not_await_is_no_circle(on_a_thread):
+    async def load(key):
+        ask = functools.partial(asyncio.to_thread, cache.get_or_load)
+        call = ask(key, str) if on_a_thread else cache.get_or_load_async(key, load)
+        background.append(asyncio.create_task(call))
+        await until(lambda: waiters(cache) == 2 or background[0].done())
+        return "loaded"
+
+    cache, background = RWCache(), []
+    assert await cache.get_or_load_async("k", load) == await background[0] == "loaded"
+
+
+@pytest.mark.parametrize("here", [False, True])
+def test_a_load_on_a_loop_that_is_left_idle_keeps_nobody_from_loading(threads, here):
+    cache, loader = RWCache(), Loader("stale")
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        with pytest.raises(TimeoutError):
+            loop.run_until_complete(cache.get_or_load_async("k", loader, timeout=0.01))
+        load = functools.partial(cache.get_or_load, "k", str.upper)
+        assert (load() if here else threads.call(load)) == "K"
+        del cache["k"]
+        loader.finish.set()
+        loop.run_until_complete(asyncio.wait(asyncio.all_tasks(loop)))
+    assert cache == {}
+
+
+@on_a_loop
+async def test_a_frozen_exception_reaches_the_caller():
+    @dataclasses.dataclass(frozen=True)
+    class Frozen(Exception):
+        code: int
+
+    loader = Loader(Frozen(7))
+    loader.finish.set()
+    (error,) = await asyncio.gather(
+        RWCache().get_or_load_async("k", loader), return_exceptions=True
+    )
+    assert error == Frozen(7)
+
+
+def test_an_async_load_without_a_loop_leaves_the_key_free():
+    cache = RWCache()
+    with pytest.raises(RuntimeError, match="no running event loop"):
+        cache.get_or_load_async("k", Loader()).send(None)
+    assert cache.get_or_load("k", str, timeout=0) == "k"

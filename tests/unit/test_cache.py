@@ -1,6 +1,7 @@
 """RWCache beyond what test_cache_model compares with a dict."""
 
 import copy
+import dataclasses
 import operator
 import pickle
 import threading
@@ -16,7 +17,7 @@ from rwcache import (
     RWLock,
     UniqueIndex,
 )
-from tests.support import PATIENCE, breathe, enter, until, until_waiting
+from tests.support import PATIENCE, breathe, enter, table_of, until, until_waiting
 
 
 class Labelled(RWCache):
@@ -145,16 +146,18 @@ def test_a_finished_loop_costs_the_next_write_no_copy(cache):
     finished = iter(cache)
     list(finished)
     next(iter(cache.items()))
-    table = id(cache._store.journal.contents.items)
+    with cache.read() as view:
+        assert next(iter(view)) == "a"
+    table = id(table_of(cache).contents.items)
     cache["c"] = "x"
-    assert id(cache._store.journal.contents.items) == table
+    assert id(table_of(cache).contents.items) == table
 
 
 def test_an_open_loop_costs_one_copy(cache):
     tables = set()
     for key in cache:
         cache[key * 2] = "x"
-        tables.add(id(cache._store.journal.contents.items))
+        tables.add(id(table_of(cache).contents.items))
     assert len(tables) == 1
     assert list(cache) == ["a", "b", "aa", "bb"]
 
@@ -293,3 +296,38 @@ def test_nor_is_one_that_begins_while_a_stored_key_is_compared(threads, read):
     key, written = Key("a"), threading.Event()
     cache = RWCache({key: "as committed"})
     assert read(cache, "a") == "as committed"
+
+
+def test_a_duplicate_names_its_index_and_keys_also_after_pickling():
+    cache = RWCache({"a": "x"}, indexes={"name": UniqueIndex(str)})
+    with pytest.raises(DuplicateKeyError) as caught:
+        cache["b"] = "x"
+    error = pickle.loads(pickle.dumps(caught.value))
+    assert (error.index, error.key, error.cache_keys) == ("name", "x", ("a", "b"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    pass
+
+
+@pytest.mark.parametrize("kind", [ValueError, Frozen])
+def test_an_index_function_that_raises_is_named(kind):
+    def bad(value):
+        raise kind
+
+    for store in (RWCache(indexes={"bad": bad}).update, lambda d: RWCache(d, indexes={"bad": bad})):
+        with pytest.raises(kind) as caught:
+            store({"k": 1})
+        assert "index 'bad' raised this for the key 'k'" in caught.value.__notes__[0]
+
+
+@pytest.mark.parametrize("mode", ["read", "write"])
+def test_async_with_says_what_to_do_instead(cache, mode):
+    async def use():
+        async with getattr(cache, mode)():
+            pass
+
+    with pytest.raises(TypeError, match=r"plain `with`.*version\(wait=False\)"):
+        use().send(None)
+    assert not cache.lock.statistics().holders

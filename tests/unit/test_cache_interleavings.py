@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
+from rwcache import Agent, AgentRegistry, AgentType, CacheGroup, RWCache, RWLock, SortedIndex
 from tests.support import GREEN, Interrupt
 from tests.unit.scheduler import Scheduler, each_seed
 
@@ -32,8 +32,10 @@ class Bank:
     def __init__(self, scheduler, backend):
         self.scheduler, self.chance = scheduler, scheduler.chance
         lock = RWLock(backend, warn_after=None)
-        self.cache = RWCache({"a": 0, "b": 0}, indexes={"value": int}, lock=lock)
+        self.cache = RWCache({"a": 0, "b": 0}, indexes={"value": SortedIndex(int)}, lock=lock)
         self.plain = RWCache({"k": 0}, lock=lock)
+        self.twin = RWCache({"a": 0}, lock=lock)  # its "a" is the cache's
+        self.both = CacheGroup({"cache": self.cache, "twin": self.twin})
         self.suspended = []
 
     def check(self, state):
@@ -42,6 +44,7 @@ class Bank:
         assert value >= 0 and dict(state.items()) == {"a": value, "b": value}
         assert sorted(state.lookup_keys("value", value)) == ["a", "b"]
         assert list(state.index_keys("value")) == [value]
+        assert state.range("value") == [value, value]
 
     def scribble(self, txn):
         value = txn.pop("b")
@@ -55,10 +58,11 @@ class Bank:
             value = self.scribble(txn) + 1
             del txn["c"], txn["d"], txn["e"]
             txn.update(a=value, b=value)
+            self.twin["a"] = value
 
     def roll_back(self):
         with contextlib.suppress(Undo), self.cache.write() as txn, self.plain.write() as plain:
-            plain["k"] = UNCOMMITTED
+            plain["k"] = self.twin["a"] = UNCOMMITTED
             self.scribble(txn)
             raise Undo
 
@@ -92,6 +96,11 @@ class Bank:
         assert len(version) == 2 and "c" not in version and not version.lookup("value", UNCOMMITTED)
         assert version["a"] <= version.generation
         self.check(version)
+
+    def take_a_version_of_both(self):
+        version = self.both.version(wait=False)
+        self.check(version["cache"])
+        assert version["twin"] == {"a": version["cache"]["a"]}
 
     def nest(self):
         with self.cache.write() as outer:
@@ -154,7 +163,7 @@ def play(backend, seed):
     scheduler = Scheduler(seed)
     steps = ["commit", "roll_back", "roll_back", "write_plainly", "end_out_of_order", "hand_over"]
     steps += ["read_without_the_lock"] * 3 + ["read", "borrow", "take_a_version"]
-    steps += ["nest"] + ["take_a_version_at_once"] * 3
+    steps += ["nest"] + ["take_a_version_at_once", "take_a_version_of_both"] * 2
     with scheduler.installed():
         bank = Bank(scheduler, backend)
         programs = [
@@ -165,7 +174,7 @@ def play(backend, seed):
         scheduler.calls_until_interrupt = 0
         with bank.cache.write(timeout=0) as txn:
             assert dict(txn.items()) == {"a": txn["a"], "b": txn["a"]}
-            assert txn["a"] <= bank.cache.generation
+            assert bank.twin["a"] == txn["a"] <= bank.cache.generation
     return collections.Counter(commits=bank.cache.generation)
 
 
@@ -247,6 +256,68 @@ def test_no_schedule_shows_a_watcher_a_gap_or_half_a_commit(pytestconfig):
             scheduler.run([[write] * 4, [watch], [watch]])
 
     each_seed(pytestconfig, write_and_watch, share=0.5)
+
+
+def test_no_schedule_shows_a_groups_watcher_or_a_keys_waiter_half_a_commit(pytestconfig):
+    def write_and_watch(seed):
+        scheduler = Scheduler(seed, interrupts=False)
+        with scheduler.installed():
+            lock = RWLock(warn_after=None)
+            db = CacheGroup({name: RWCache({"k": 0}, lock=lock) for name in "ab"})
+
+            def write():
+                with db.write() as txn:
+                    txn["a"]["k"] = txn["b"]["k"] = txn["a"]["k"] + 1
+
+            def watch():
+                told = None
+                with db.watch(initial=True, max_backlog=1 + seed % 6) as commits:
+                    while told != 3:
+                        commit = commits.next()
+                        (event,), number = commit.events["a"], commit.generation
+                        assert (event.previous, event.value) == (told, number)
+                        assert commit.events["b"] == (event,)
+                        assert commit.version == {name: {"k": number} for name in "ab"}
+                        told = number
+
+            def wait():
+                db["b"].wait_for(lambda now: now["k"] == 3, keys=["k"])
+
+            scheduler.run([[write] * 3, [watch], [wait]])
+
+    each_seed(pytestconfig, write_and_watch, share=0.4)
+
+
+def test_no_schedule_changes_what_one_of_many_versions_has(pytestconfig):
+    def write_and_read(seed):
+        scheduler = Scheduler(seed, interrupts=False)
+        with scheduler.installed():
+            model, chance = dict.fromkeys("abcde", 0), scheduler.chance
+            cache = RWCache(model, indexes={"value": int}, lock=RWLock(warn_after=None))
+            kept = [(cache.version(), dict(model))]
+
+            def write():
+                key, other = chance.sample("abcdefg", 2)
+                with contextlib.suppress(Undo), cache.write() as txn:
+                    txn.pop(key, None)
+                    txn[other] = txn[key] = 1
+                    raise Undo
+                for mapping in (cache, model):
+                    mapping.pop(key, None)
+                    mapping[other] = len(kept) % 2
+                if chance.random() < 0.2:
+                    cache.replace(model)
+                kept.append((cache.version(), dict(model)))
+
+            def read():
+                version, items = chance.choice(kept)
+                assert sorted(version.lookup_keys("value", 1)) == sorted(filter(items.get, items))
+                assert list(version.items()) == list(items.items())
+                assert min(cache.values(), default=0) >= 0
+
+            scheduler.run([[write] * 6, [read] * 10, [read] * 10])
+
+    each_seed(pytestconfig, write_and_read, share=0.25)
 
 
 def test_no_schedule_has_an_agent_go_down_twice(pytestconfig, monkeypatch):

@@ -8,7 +8,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from rwcache import DuplicateKeyError, MultiIndex, RWCache, UniqueIndex
+from rwcache import CacheGroup, DuplicateKeyError, MultiIndex, RWCache, SortedIndex, UniqueIndex
 from tests.support import PATIENCE
 
 POISON = 13
@@ -59,6 +59,12 @@ def assert_agrees(mapping, model):
         for index_key, keys in buckets.items():
             assert sorted(mapping.lookup_keys(name, index_key), key=str) == sorted(keys, key=str)
             assert sorted(mapping.lookup(name, index_key)) == sorted(map(model.get, keys))
+    rare_ones = sorted(value for value in model.values() if rare(value))
+    assert mapping.range("rare") == rare_ones
+    assert mapping.range("rare", high=12, reverse=True, limit=1) == [11] * (11 in rare_ones)
+    found, even = mapping.range("divisors", 2, 4), [v for v in model.values() if v % 2 == 0]
+    assert sorted(found[: len(even)]) == sorted(even)
+    assert sorted(found[len(even) :]) == sorted(v for v in model.values() if v % 6 == 3)
 
 
 def replay(replayed, event):
@@ -73,13 +79,17 @@ def replay(replayed, event):
 class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
-        indexes = {"third": third, "divisors": MultiIndex(divisors), "rare": UniqueIndex(rare)}
-        self.cache = RWCache(indexes=indexes)
+        indexes = {"third": third, "divisors": SortedIndex(MultiIndex(divisors))}
+        self.cache = RWCache(indexes=indexes | {"rare": UniqueIndex(SortedIndex(rare))})
+        self.other, self.other_model = RWCache(lock=self.cache.lock), {}
+        self.group = CacheGroup({"cache": self.cache, "other": self.other})
+        self.group_versions = []
         self.versions = []
+        self.is_looking = True
         self.replayed = {}
         self.subscription = self.cache.subscribe(functools.partial(replay, self.replayed))
         self.model = {}
-        self.blocks = []  # the guard, its transaction, and the model from before it
+        self.blocks = []  # the guard, its transaction, and both models from before it
         self.loops = []
         self.committed = ([], 0)
         self.unread_versions = []  # reading a version fills its caches, which could hide a fault
@@ -144,10 +154,22 @@ class Machine(RuleBasedStateMachine):
             ),
         )
 
+    @rule(key=KEYS, value=st.none() | VALUES)
+    def write_to_the_other_table(self, key, value):
+        for mapping in (self.other, self.other_model):
+            mapping.pop(key, None) if value is None else mapping.update({key: value})
+
+    @precondition(lambda self: not self.blocks and len(self.group_versions) < 3)
     @rule()
-    def begin(self):
-        guard = self.cache.write()
-        self.blocks.append((guard, guard.__enter__(), dict(self.model)))
+    def take_group_version(self):
+        self.group_versions.append((self.group.version(), dict(self.model), dict(self.other_model)))
+
+    @rule(on=st.sampled_from(["cache", "other", "group"]))
+    def begin(self, on):
+        guard = getattr(self, on).write()
+        entered = guard.__enter__()
+        txn = entered["cache"] if on == "group" else entered if on == "cache" else self.cache
+        self.blocks.append((guard, txn, (dict(self.model), dict(self.other_model))))
 
     @precondition(lambda self: self.blocks)
     @rule(fail=st.booleans())
@@ -157,7 +179,7 @@ class Machine(RuleBasedStateMachine):
         with pytest.raises(DuplicateKeyError) if refused else contextlib.nullcontext():
             assert not guard.__exit__(ValueError if fail else None, None, None)
         if fail or refused:
-            self.model = before
+            self.model, self.other_model = before
 
     @rule(unread=st.booleans())
     def take_version(self, unread):
@@ -208,7 +230,7 @@ class Machine(RuleBasedStateMachine):
 
     @rule(table=TABLES, key=KEYS, replace=st.booleans())
     def start_loop_in_a_block_that_fails(self, table, key, replace):
-        self.begin()
+        self.begin(on="cache")
         self.with_key_and_value(direct=False, key=key, value=1, name="__setitem__")
         self.start_loop(direct=False)
         if replace:
@@ -225,9 +247,16 @@ class Machine(RuleBasedStateMachine):
         iterator, expected = self.loops.pop(0)
         assert list(iterator) == expected
 
+    @rule()
+    def look_or_look_away(self):
+        """A loop over the cache puts its order right, which could hide a fault."""
+        self.is_looking = not self.is_looking
+
     @invariant()
     def agrees(self):
-        assert_agrees(self.target(direct=False), self.model)
+        if self.is_looking:
+            assert_agrees(self.target(direct=False), self.model)
+        assert list(self.other.items()) == list(self.other_model.items())
         for version, model, generation in self.versions:
             assert_agrees(version, model)
             assert version.generation == generation
@@ -250,6 +279,9 @@ class Machine(RuleBasedStateMachine):
         self.blocks = []
         for version, model, _ in self.unread_versions:
             assert_agrees(version, model)
+        for version, model, other_model in self.group_versions:
+            assert_agrees(version["cache"], model)
+            assert list(version["other"].items()) == list(other_model.items())
         for which, state in enumerate(self.watches):
             while state[2] < self.cache.generation:
                 self.consume(which=which)

@@ -33,6 +33,40 @@ def test_importing_leaves_the_gil_off(monkeypatch):
     assert python("-c", "import rwcache, sys; print(sys._is_gil_enabled())").stdout == "False\n"
 
 
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports")
+def test_the_variable_is_honoured_under_lazy_imports():
+    assert python("-X", "lazy_imports=all", "-c", ASK, RWCACHE_PURE_PYTHON="1").stdout == "False\n"
+
+
+UPGRADE = """
+import rwcache
+lock = rwcache.RWLock()
+try:
+    with lock.read(), lock.write():
+        pass
+except rwcache.LockUpgradeError:
+    print("caught", flush=True)
+"""
+IN_SUBINTERPRETERS = """
+import sys
+if sys.version_info >= (3, 13):
+    import _interpreters as interpreters
+    options = {"config": "legacy"}
+else:
+    import _xxsubinterpreters as interpreters
+    options = {"isolated": False}
+for _ in range(2):
+    interpreters.run_string(number := interpreters.create(**options), sys.argv[1])
+    interpreters.destroy(number)
+    exec(sys.argv[1])
+"""
+
+
+def test_each_subinterpreter_has_its_own_exceptions():
+    done = python("-c", IN_SUBINTERPRETERS, UPGRADE)
+    assert done.stdout == "caught\n" * 4, done.stderr
+
+
 class Unhashable:
     __hash__ = None
 
@@ -74,7 +108,7 @@ def test_no_path_leaks_or_steals_a_reference():
             use()
         gc.collect()
         raw = cache._store.lock
-        watched = (key, absent, value, agent, raw, raw.seat(), cache._store, cache._store.journal)
+        watched = (key, absent, value, agent, raw, raw.seat(), cache._store, cache._store.log)
         return list(map(sys.getrefcount, watched)), sys.getallocatedblocks()
 
     counts()

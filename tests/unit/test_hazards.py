@@ -1,4 +1,4 @@
-"""The sixteen hazards of docs/guarantees.md, by number, against every backend."""
+"""The lock's hazards, against every backend."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ import pytest
 
 import rwcache
 from rwcache import LockTimeout, LockUpgradeError, RWCache, RWLock
+from rwcache._locking import primitives
 from rwcache._locking.lock import raw_lock
 from tests.support import (
     GREEN,
@@ -472,9 +473,14 @@ def test_16_a_key_that_uses_the_cache_sees_no_half_state(cache):
             self.meddle()
             return self is other
 
+    def look_up():
+        assert cache.lookup("parity", 1) == [1]
+        if primitives.is_free_threaded_build():  # there it is answered from the last commit
+            cache.clear()
+
     cache[Key(lambda: len(cache))] = 4
     before = list(cache.values())
-    for meddle in (lambda: cache.update(z=1), lambda: cache.lookup("parity", 1)):
+    for meddle in (lambda: cache.update(z=1), look_up):
         with pytest.raises(RuntimeError, match="in the middle of a change"):
             cache[Key(meddle)] = 5
     assert list(cache.values()) == before

@@ -1,13 +1,22 @@
 """get_or_load."""
 
+import concurrent.futures
+import contextvars
+import dataclasses
 import threading
 import traceback
 
 import pytest
 
-from rwcache import LockUpgradeError, RWCache
-from rwcache._cache import loads
-from tests.support import PATIENCE, Interrupt, enter, in_child, until
+from rwcache import LockUpgradeError, RWCache, RWLock
+from rwcache._cache.loading import calls, loads
+from rwcache._locking import primitives
+from tests.support import GREEN, PATIENCE, Interrupt, enter, in_child, loads_of, until
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
 
 
 class SlowLoader:
@@ -32,7 +41,7 @@ def attempt(cache, key, loader):
 
 
 def until_loading(cache, waiters):
-    until(lambda: len(cache._store.loads._loads["k"].bells) == waiters)
+    until(lambda: len(loads_of(cache)["k"].bells) == waiters)
 
 
 def start_load(threads, cache, outcome):
@@ -42,7 +51,7 @@ def start_load(threads, cache, outcome):
     return loader, first
 
 
-@pytest.mark.parametrize("outcome", ["value", None, ValueError("no")])
+@pytest.mark.parametrize("outcome", ["value", None, ValueError("no"), Frozen(7)])
 def test_threads_that_miss_together_share_one_load(threads, outcome):
     cache = RWCache()
     loader, first = start_load(threads, cache, outcome)
@@ -147,6 +156,21 @@ def pop_in_a_nested_block(cache):
         txn.pop("k", None)
 
 
+def clear_in_a_nested_block(cache):
+    with cache.write(), cache.write() as txn:
+        txn.clear()
+
+
+def store_and_popitem(cache):
+    cache["k"] = "stored"
+    cache.popitem()
+
+
+def pop_in_another_caches_block(cache):
+    with RWCache(lock=cache.lock).write():
+        cache.pop("k", None)
+
+
 @pytest.mark.parametrize(
     "invalidate",
     [
@@ -156,6 +180,9 @@ def pop_in_a_nested_block(cache):
         lambda cache: cache.replace({"other": 1}),
         store_and_delete,
         pop_in_a_nested_block,
+        clear_in_a_nested_block,
+        store_and_popitem,
+        pop_in_another_caches_block,
     ],
 )
 def test_an_invalidation_wins_over_a_load(threads, invalidate):
@@ -233,3 +260,43 @@ def test_each_caller_of_a_failed_load_sees_the_loaders_frames_and_its_own(thread
         assert (frames.count("attempt"), frames[-1]) == (1, "__call__") and len(frames) < 10
         assert (type(error), str(error), error.errno) == (Refused, str(original), 111)
         assert (error.host, error.port, error.__cause__) == ("db", 1, original.__cause__)
+
+
+def test_a_long_wait_for_a_load_is_logged(threads, caplog):
+    cache = RWCache(lock=RWLock(warn_after=0))
+    loader, _ = start_load(threads, cache, "value")
+    threads.start(cache.get_or_load, "k", str)
+    until(lambda: "load of 'k'" in caplog.text)
+    loader.finish.set()
+
+
+def test_a_thread_that_the_loader_may_be_waiting_for_loads_for_itself(threads, monkeypatch):
+    def asking(inner):
+        def loader(key):
+            answer = threads.start(contextvars.copy_context().run, attempt, cache, key, inner)
+            until(answer.done)
+            if isinstance(answer.result(), Exception):
+                raise answer.result()
+            return answer.result()
+
+        return loader
+
+    def endless(key):
+        return asking(endless)(key)
+
+    monkeypatch.setattr(calls, "SUSPECT_AFTER", 0)
+    cache = RWCache()
+    assert cache.get_or_load("k", asking(str.upper)) == cache["k"] == "K"
+    with pytest.raises(RuntimeError, match="loader waits for it"):
+        cache.get_or_load("j", endless)
+
+
+@pytest.mark.skipif(
+    GREEN or primitives.is_free_threaded_build(), reason="it reads another's frames"
+)
+def test_a_loader_that_joins_a_job_which_needs_it_is_an_error(monkeypatch):
+    monkeypatch.setattr(calls, "SUSPECT_AFTER", 0)
+    cache = RWCache()
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        with pytest.raises(RuntimeError, match="loader waits for it"):
+            cache.get_or_load("k", lambda key: pool.submit(cache.get_or_load, key, str).result())

@@ -11,7 +11,7 @@ import weakref
 
 import pytest
 
-from rwcache import LockTimeout, LockUser, RWLock
+from rwcache import LockTimeout, LockUser, RWCache, RWLock
 from rwcache._locking.lock import raw_lock
 from rwcache._locking.turns import Queue
 from tests.support import (
@@ -134,6 +134,14 @@ def test_a_long_wait_logs_the_holders_once(backend, threads, caplog):
         writer.wait()
     (message,) = caplog.messages
     assert "held by 'sluggard' (read)" in message
+
+
+def test_a_reader_that_waits_long_is_logged_too(backend, threads, caplog):
+    cache = RWCache(lock=RWLock(backend, warn_after=0.01))
+    threads.hold(cache.write(), "sluggard")
+    threads.start(cache.get, "k")
+    until(lambda: caplog.messages)
+    assert "A reader has waited" in caplog.text and "held by 'sluggard' (write)" in caplog.text
 
 
 def read_and_note_the_seat(lock, seats):

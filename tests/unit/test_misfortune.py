@@ -9,12 +9,20 @@ import threading
 
 import pytest
 
-from rwcache import LockTimeout, RWCache, RWLock
-from rwcache._cache.backlog import Backlog
-from rwcache._cache.values import MISSING
+from rwcache import CacheGroup, LockTimeout, RWCache, RWLock, SortedIndex
 from rwcache._locking.holds import Hold
 from rwcache._locking.lock import raw_lock
-from tests.support import GREEN, PATIENCE, Interrupt, assert_free, enter, in_child
+from tests.support import (
+    ASLEEP,
+    GREEN,
+    PATIENCE,
+    Interrupt,
+    assert_free,
+    enter,
+    in_child,
+    table_of,
+    until,
+)
 
 
 class Model:
@@ -263,18 +271,25 @@ def test_an_interrupt_while_a_commit_is_being_told_closes_the_watch():
 @pytest.mark.traces
 def test_an_interrupted_merge_adds_all_of_a_commit_or_none():
     def fresh():
-        backlog = Backlog(0, 1, raw_lock(RWLock()).waiters)
-        backlog.put(1, first)
-        return backlog
+        cache = RWCache({Model(2): 0})
+        commits = cache.watch(max_backlog=1)
+        cache.update({Model(1): 1, Model(2): 1})
+        return cache, commits
 
-    first = {Model(1): (MISSING, 1), Model(2): (0, 1)}
-    second = {"new": (MISSING, 2), Model(1): (1, MISSING), Model(2): (1, 2)}
-    whole = {1: first, 2: {Model(2): (0, 2), "new": (MISSING, 2)}}
-    backlogs = [fresh()]
-    for _ in at_each_call(interrupt, lambda: backlogs[0].put(2, second), lines=True):
-        batch = backlogs[0].take()
-        assert (batch.changes, batch.weight) == (whole[batch.generation], 2)
-        backlogs[0] = fresh()
+    def write():
+        with cache.write() as txn:
+            txn.update({"new": 2, Model(2): 2})
+            del txn[Model(1)]
+
+    first = [("added", Model(1), 1, None), ("changed", Model(2), 1, 0)]
+    whole = {1: first, 2: [("changed", Model(2), 2, 0), ("added", "new", 2, None)]}
+    cache, commits = fresh()
+    for _ in at_each_call(interrupt, write):
+        enter(cache.write())
+        commit = commits.next(0)
+        told = [(event.kind, event.key, event.value, event.previous) for event in commit.events]
+        assert (commit.generation, told) == (cache.generation, whole[commit.generation])
+        cache, commits = fresh()
 
 
 def test_flush_delivers_a_commit_whose_writer_ran_out_of_stack():
@@ -321,3 +336,109 @@ def test_an_exit_that_somebody_keeps_does_not_wedge_the_lock(threads):
             members["__exit__"](None, None, None)
             assert (lock.is_reading(), lock.is_writing()) == (True, False)
     assert_free(lock, threads)
+
+
+def undo_deletes(cache, keys):
+    with contextlib.suppress(ZeroDivisionError), cache.write() as txn:
+        for key in keys:
+            del txn[key]
+        raise ZeroDivisionError
+
+
+@pytest.mark.traces
+def test_a_loop_beside_a_writer_that_restores_the_order_leaves_it_right(threads):
+    def fresh():
+        cache = RWCache(dict.fromkeys(range(40)))
+        version = cache.version()
+        undo_deletes(cache, range(35))
+        cache["last"] = None
+        return cache, version
+
+    def loop():
+        list(cache)
+
+    def tidy():
+        threads.call(table_of(cache).contents.newest)  # the first step of popitem()
+
+    cache, version = fresh()
+    for _ in itertools.islice(at_each_call(tidy, loop, lines=True), 60):
+        assert (cache.popitem()[0], list(cache)) == ("last", list(version))
+        assert list(version) == list(range(40))
+        cache, version = fresh()
+
+
+@pytest.mark.traces
+def test_a_version_has_its_ranges_at_each_step_of_a_clear():
+    def fresh():
+        cache = RWCache({"a": 1}, indexes={"same": SortedIndex(int)})
+        older = cache.version()
+        cache["b"] = 0
+        return cache, older, cache.version()
+
+    def clear():
+        cache.clear()
+
+    def check():
+        assert (older.range("same"), newer.range("same")) == ([1], [0, 1])
+
+    cache, older, newer = fresh()
+    for _ in at_each_call(check, clear, lines=True):
+        cache, older, newer = fresh()
+
+
+def test_a_long_undo_survives_one_exception_after_another(threads):
+    class Key(int):
+        def __hash__(self):
+            if self in strikes:
+                strikes.remove(self)
+                raise TimeoutError
+            return int(self)
+
+    cache, strikes = RWCache(), []
+    with pytest.raises(TimeoutError), cache.write() as txn:
+        txn.update(dict.fromkeys(map(Key, range(9))))
+        strikes += [6, 3]
+        raise ZeroDivisionError
+    with pytest.raises(TimeoutError):
+        len(cache)
+    assert (cache, strikes) == ({}, [])
+
+
+def test_a_sleeping_watcher_hears_a_commit_whose_writer_ran_out_of_stack(threads):
+    def write_at(depth):
+        return write_at(depth - 1) if depth else cache.update(k=next(numbers))
+
+    cache, numbers, heard = RWCache(), itertools.count(), [0]
+    room = sys.getrecursionlimit() - len(inspect.stack(0))
+    with cache.watch() as commits:
+        threads.start(lambda: [heard.append(each.generation) for each in commits], name="watcher")
+        for depth in range(room - 60, room):
+            until(lambda: "watcher" in ASLEEP)
+            with contextlib.suppress(RecursionError):
+                write_at(depth)
+            until(lambda: heard[-1] == cache.generation)
+    assert 0 < cache.generation < 60
+
+
+@pytest.mark.traces
+def test_an_interrupt_in_next_loses_no_commit_and_a_close_raises_nothing():
+    def fresh():
+        cache = RWCache()
+        commits = CacheGroup({"cache": cache}).watch(initial=True)
+        cache["k"] = 1
+        return commits, []
+
+    def close():
+        commits.close()
+
+    def consume():
+        with contextlib.suppress(TimeoutError, RuntimeError):
+            while True:
+                seen.append(commits.next(0).generation)
+
+    for action in (interrupt, close):
+        commits, seen = fresh()
+        for _ in at_each_call(action, consume):
+            consume()
+            assert seen == [0, 1][: len(seen) if commits.closed else 2]
+            commits, seen = fresh()

@@ -37,8 +37,10 @@ def test_a_stored_file_opens(path):
         assert stored["cache event"] == CacheEvent(EventKind.CHANGED, "k", 2, 1)
         with pytest.raises(DuplicateKeyError):
             cache["d"] = "yz"
-    if path.stem.startswith("1."):
+    if path.stem.startswith(("1.", "2.")):
         assert stored["commit"] == Commit(3, (stored["cache event"],), merged=True)
+    if path.stem.startswith("2."):
+        assert cache.range_keys("sorted", reverse=True) == ["c", "b", "a"]
 
 
 def test_no_pickle_names_a_private_module():

@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import math
 import queue
@@ -8,7 +9,7 @@ import weakref
 import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, RWCache
-from rwcache._cache import watch
+from rwcache._cache.watching import stream, watchers
 from tests.support import PATIENCE, Interrupt, enter, until
 
 A = Agent("a", AgentType.CONTROLLER, "h", "a")
@@ -82,7 +83,7 @@ def test_a_failing_subscriber_is_logged_and_goes_on(registry, events, caplog):
 
 
 def test_a_slow_subscriber_has_a_bounded_backlog_and_is_told(registry, monkeypatch, caplog):
-    monkeypatch.setattr(watch, "MAX_BACKLOG", 10)
+    monkeypatch.setattr(stream, "MAX_BACKLOG", 10)
     go, seen = threading.Event(), []
     with registry.subscribe(lambda event: go.wait(PATIENCE) and seen.append(event)) as slow:
         for number in range(500):
@@ -116,7 +117,9 @@ def test_an_interrupt_while_publishing_neither_loses_nor_invents_events(registry
                 struck.append(True)
                 raise Interrupt
 
-    registry._store.audience.bells[Strike()] = None
+    watcher = watchers.Watcher(registry._store.tables, None)
+    watcher.bells[Strike()] = None
+    watcher.start()
     with pytest.raises(Interrupt):
         put(registry)
     assert "a" in registry
@@ -156,7 +159,7 @@ def test_a_cache_tells_what_each_commit_changed():
 
 
 def test_merged_events_still_replay_to_the_cache(monkeypatch):
-    monkeypatch.setattr(watch, "MAX_BACKLOG", 5)
+    monkeypatch.setattr(stream, "MAX_BACKLOG", 5)
     cache, go, replayed = RWCache(), threading.Event(), {}
 
     def replay(event):
@@ -213,7 +216,7 @@ def test_commits_without_a_net_change_are_bounded_and_freed(monkeypatch, threads
     class Value:
         pass
 
-    monkeypatch.setattr(watch, "MAX_BACKLOG", 10)
+    monkeypatch.setattr(stream, "MAX_BACKLOG", 10)
     cache, values, inside = RWCache(), weakref.WeakSet(), threading.Event()
     stuck = cache.subscribe(lambda event: inside.set() or threads.stop.wait())
     cache["k"] = 0
@@ -238,3 +241,45 @@ def test_a_subscriber_that_returns_a_coroutine_has_failed(caplog):
         cache["k"] = 1
         subscription.flush(PATIENCE)
     assert subscription.failures == 1 and "nothing would await it" in caplog.text
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_closing_first_delivers_what_was_committed(fails, caplog):
+    cache, seen, go = RWCache(), [], threading.Event()
+    with contextlib.suppress(ValueError):
+        with cache.subscribe(lambda event: go.wait(PATIENCE) and seen.append(event.key)):
+            for number in range(100):
+                cache[number] = number
+            go.set()
+            if fails:
+                raise ValueError
+    assert (seen, caplog.messages) == (list(range(100)), [])
+
+
+def test_closing_says_how_much_it_had_to_drop(caplog, threads):
+    cache, inside = RWCache(), threading.Event()
+    stuck = cache.subscribe(lambda event: inside.set() or threads.stop.wait())
+    cache.update(a=1, b=1, c=1)
+    cache["d"] = 1
+    assert inside.wait(PATIENCE)
+    assert "4 changes undelivered, 0 failures" in repr(stuck)
+    for _ in range(2):
+        stuck.close(0.01)
+    (message,) = caplog.messages
+    assert "3 changes were dropped" in message and "closed" in repr(stuck)
+
+
+@dataclasses.dataclass
+class Port:
+    host: str = dataclasses.field(compare=False)
+
+
+@pytest.mark.parametrize("store", [RWCache.update, RWCache.replace])
+def test_an_equal_value_under_another_index_key_is_an_event(store):
+    cache = RWCache({"k": Port("a")}, indexes={"host": lambda port: port.host})
+    commits, port = cache.watch(), Port("b")
+    store(cache, {"k": port})
+    port.host = "c"
+    store(cache, {"k": port})
+    store(cache, {"k": Port("c")})
+    assert [len(commits.next(0).events) for _ in range(3)] == [1, 1, 0]

@@ -15,6 +15,7 @@ import pytest
 
 import rwcache
 from rwcache import AgentRegistry, CacheEvent, LockTimeout, RWCache, RWLock
+from rwcache._cache.watching.watchers import Watchers
 from rwcache._locking import fork
 from rwcache._locking.lock import raw_lock
 from tests.support import GREEN, enter, in_child, python, until_queued
@@ -40,8 +41,9 @@ def test_a_child_gets_new_containers(backend, threads):
 
     def containers():
         raw = raw_lock(cache.lock)
+        watchers = cache._store.table.listener(Watchers)
         lists = operator.attrgetter("everyone", "writers", "bells", "kept_turns", "queue")
-        return [raw.readers, raw.gate, *lists(raw.waiters), cache._store.audience.backlogs]
+        return [raw.readers, raw.gate, *lists(raw.waiters), watchers._of_all_keys]
 
     def child():
         assert not any(map(operator.is_, containers(), parents))

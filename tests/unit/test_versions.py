@@ -4,6 +4,7 @@ import contextlib
 import copy
 import gc
 import pickle
+import random
 import time
 import tracemalloc
 import weakref
@@ -11,7 +12,8 @@ import weakref
 import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType, MultiIndex, RWCache, RWLock
-from tests.support import ASLEEP, PATIENCE, assert_free, until, until_queued
+from rwcache._locking import primitives
+from tests.support import ASLEEP, PATIENCE, assert_free, table_of, until, until_queued
 
 
 class Value:
@@ -152,7 +154,7 @@ def test_a_version_that_is_being_collected_is_never_wrong():
 def test_only_the_difference_is_refiled():
     members = list(range(20))
     cache = RWCache({"group": members}, indexes={"member": MultiIndex(list)})
-    buckets = cache._store.journal.contents.index("member").buckets
+    buckets = table_of(cache).contents.index("member").buckets
     before = dict(buckets)
     cache["group"] = [*members[1:], 99]
     assert all(buckets[member] is before[member] for member in members[1:])
@@ -223,3 +225,131 @@ def test_async_predicates_and_subscribers_are_refused(cache):
     for use in (cache.wait_for, cache.subscribe, AgentRegistry().wait_for):
         with pytest.raises(TypeError, match="is async"):
             use(later)
+
+
+def test_each_of_many_versions_keeps_just_what_it_can_see():
+    chance, stored, kept = random.Random(0), weakref.WeakSet(), []
+    cache = RWCache(indexes={"g": lambda value: value.group})
+    for _ in range(400):
+        key, action = chance.randrange(12), chance.random()
+        if action < 0.6:
+            cache[key] = Value(chance.randrange(3))
+            stored.add(cache[key])
+        elif action < 0.7:
+            cache.pop(key, None)
+        elif action < 0.73:
+            cache.clear()
+        elif kept:
+            del kept[chance.randrange(len(kept))]
+        if chance.random() < 0.5:
+            kept.append((cache.version(), {key: id(value) for key, value in cache.items()}))
+        seen = {each for _, ids in kept for each in ids.values()} | set(map(id, cache.values()))
+        assert set(map(id, stored)) == seen
+    for version, ids in kept:
+        assert [(key, id(value)) for key, value in version.items()] == list(ids.items())
+        assert sum(len(version.lookup("g", group)) for group in range(3)) == len(ids)
+
+
+def test_a_version_does_not_keep_what_came_and_went_after_it():
+    cache = RWCache({"k": Value()})
+    version, later = cache.version(), Value()
+    cache["later"], gone = later, weakref.ref(later)
+    del later
+    cache.replace({})
+    assert (gone(), list(version)) == (None, ["k"])
+
+
+class Counted(int):
+    """Its hashes stand for the work that is done on each key."""
+
+    hashes = 0
+
+    def __hash__(self):
+        Counted.hashes += 1
+        return int(self)
+
+
+def hashes_in(action):
+    Counted.hashes = 0
+    action()
+    return Counted.hashes
+
+
+def test_a_write_does_not_visit_each_version():
+    cache, versions = RWCache({Counted(0): 0}), []
+    for number in range(500):
+        cache["other"] = number
+        versions.append(cache.version())
+    assert hashes_in(lambda: cache.update({Counted(0): 1})) < 40
+    assert {version[0] for version in versions} == {0}
+
+
+@pytest.mark.parametrize("delete", [lambda txn: txn.pop(5), lambda txn: txn.popitem()])
+def test_neither_an_undone_delete_nor_an_old_versions_loop_visits_each_key(delete):
+    def undo():
+        for _ in range(3):
+            with contextlib.suppress(ZeroDivisionError), cache.write() as txn:
+                delete(txn)
+                raise ZeroDivisionError
+
+    cache = RWCache({Counted(number): number for number in range(2000)})
+    version = cache.version()
+    assert hashes_in(undo) < 200
+    del cache[7]
+    assert hashes_in(lambda: list(version.values())) < 200
+    assert list(version) == list(range(2000))
+    assert list(cache) == [number for number in range(2000) if number != 7]
+
+
+def test_a_version_does_not_take_an_undone_move_for_its_own():
+    """The bucket has the key when it is read, and the entry is the old one when that is."""
+
+    class Key(str):
+        def __hash__(self):
+            if block and not moved_back:
+                moved_back.append(True)
+                block.pop().close()
+            return hash(str(self))
+
+    def move():
+        with cache.write() as txn:
+            txn["k"] = 1
+            yield
+
+    block, moved_back = [], []
+    cache = RWCache({Key("k"): 0}, indexes={"value": int})
+    version, moving = cache.version(), move()
+    next(moving)
+    block.append(moving)
+    assert (version.lookup("value", 1), moved_back) == ([], [True])
+
+
+@pytest.mark.skipif(primitives.has_gil(), reason="only without the GIL can it run at any moment")
+def test_a_finaliser_can_read_while_another_thread_drops_versions(threads):
+    class Finalised:
+        def __del__(self):
+            try:
+                counts.append(len(cache.lookup("all", 0)))
+            except RuntimeError as error:
+                counts.append(error)
+
+    counts = []
+    cache = RWCache({key: Finalised() for key in range(4)}, indexes={"all": lambda _: 0})
+    threads.repeat(lambda: cache.version(wait=False).get(0))
+    for number in range(10_000):
+        cache[number % 4] = Finalised()
+    threads.finish()
+    assert set(counts) == {4}
+
+
+def test_a_loop_that_escapes_a_read_block_on_any_thread_keeps_its_state(threads):
+    def block():
+        with cache.read() as view:
+            yield iter(view.values())
+
+    for end in (list, lambda generator: threads.call(list, generator)):
+        cache = RWCache({"a": 1})
+        loop = next(generator := block())
+        end(generator)
+        cache.update(a=2, b=2)
+        assert list(loop) == [1]

@@ -1,14 +1,17 @@
 """watch() on threads, beyond what test_cache_model replays."""
 
+import contextlib
 import dataclasses
+import random
+import signal
 import threading
 import time
 import weakref
 
 import pytest
 
-from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, Commit, RWCache
-from tests.support import ASLEEP, PATIENCE, in_child, until
+from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, Commit, RWCache, Watch
+from tests.support import ASLEEP, GREEN, PATIENCE, Interrupt, in_child, until, watchers_of
 
 
 class Value:
@@ -108,7 +111,7 @@ def test_a_watch_that_is_dropped_or_closed_keeps_nothing(closed):
     del cache["k"], value
     assert gone()
     commits = commits.close() or commits if closed else None
-    assert (gone(), cache._store.audience.backlogs) == (None, {})
+    assert (gone(), watchers_of(cache)) == (None, [])
 
 
 def test_what_the_clock_does_is_a_commit_of_the_same_generation(monkeypatch):
@@ -140,3 +143,39 @@ def test_a_fork_closes_watches_and_subscriptions_with_one_warning(caplog):
     with cache.watch() as commits, cache.subscribe(print) as subscription:
         in_child(child)
         assert not commits.closed and not subscription.closed
+
+
+@pytest.mark.skipif(GREEN, reason="green primitives are Python code that a handler can tear")
+@pytest.mark.timeout(120, method="thread")
+def test_a_signal_in_next_skips_no_commit():
+    def strike(_number, frame):
+        while frame and frame.f_code is not Watch.next.__code__:
+            frame = frame.f_back
+        if frame:
+            raise Interrupt
+
+    chance, before = random.Random(0), signal.signal(signal.SIGALRM, strike)
+    try:
+        for _ in range(300):
+            cache = RWCache()
+            commits, seen = cache.watch(), []
+            for number in range(20):
+                cache[number] = number
+            signal.setitimer(signal.ITIMER_REAL, chance.uniform(1e-6, 2e-4))
+            with contextlib.suppress(TimeoutError):
+                while not commits.closed:
+                    with contextlib.suppress(Interrupt):
+                        seen.append(commits.next(0).generation)
+            assert seen == list(range(1, len(seen) + 1 if commits.closed else 21))
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_a_drained_watch_gives_the_earlier_commits_and_then_ends():
+    cache = RWCache()
+    commits = cache.watch()
+    cache["a"] = cache["b"] = 1
+    commits.close(drain=True)
+    cache["late"] = 1
+    assert (commits.closed, [commit.generation for commit in commits]) == (True, [1, 2])

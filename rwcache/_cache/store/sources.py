@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from typing import Any, Final, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
 
-from rwcache._cache.loans import Loan
-from rwcache._cache.values import MISSING, Key, Value
+from rwcache._cache.store.entries import MISSING, Key, Value
+from rwcache._cache.store.queries import Query
+from rwcache._cache.store.table import Table
+from rwcache._cache.store.transaction import Transaction
 from rwcache._mypyc import mypyc_attr, trait
 
 T = TypeVar("T")
 
-EXPIRED: Final = "a view or transaction cannot be used after its with block"
-_MISSING: Final[Any] = MISSING
+Step = Callable[[Transaction, Table], T]
+
 _allocate: Final[Any] = object.__new__
-
-
-class State(Protocol):
-    """One state, which does not change while it is being read."""
-
-    def lend(self) -> Loan: ...
-    def snapshot(self) -> dict[Key, Value]: ...
-    def values(self) -> list[Value]: ...
-    def lookup(self, index: object, index_key: object) -> list[Value]: ...
-    def lookup_keys(self, index: object, index_key: object) -> list[Key]: ...
-    def index_keys(self, index: object) -> list[Hashable]: ...
 
 
 @trait
@@ -37,8 +28,8 @@ class Source:
     def size(self) -> int:
         raise NotImplementedError
 
-    def read(self, question: Callable[[State], T]) -> T:
-        """Ask one state. The question must be safe to ask twice, and beside a writer."""
+    def ask(self, query: Query[T], a: object, b: object) -> T:
+        """Put a query to one state."""
         raise NotImplementedError
 
     def describe(self, things: str) -> str:
@@ -53,6 +44,13 @@ class Source:
     def pop(self, key: Key, default: object) -> Value:
         raise NotImplementedError
 
+    def change(self, step: Step[T]) -> T:
+        """Any other change, as one step of a transaction."""
+        raise NotImplementedError
+
+    def writable_table(self) -> Table:
+        raise NotImplementedError
+
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Reader:
@@ -62,13 +60,13 @@ class Reader:
     _backing: Source
 
     def __getitem__(self, key: Key) -> Value:
-        value: Value = self._backing.get(key, _MISSING)
-        if value is _MISSING:
+        value: Value = self._backing.get(key, MISSING)
+        if value is MISSING:
             raise KeyError(key)
         return value
 
     def __contains__(self, key: object) -> bool:
-        return self._backing.get(key, _MISSING) is not _MISSING
+        return self._backing.get(key, MISSING) is not MISSING
 
     def __len__(self) -> int:
         return self._backing.size()
@@ -82,7 +80,7 @@ class Writer(Reader):
         self._backing.put(key, value)
 
     def __delitem__(self, key: Key) -> None:
-        if self._backing.pop(key, _MISSING) is _MISSING:
+        if self._backing.pop(key, MISSING) is MISSING:
             raise KeyError(key)
 
 

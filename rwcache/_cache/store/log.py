@@ -1,0 +1,239 @@
+"""The undo log. A lock has one, for all its tables, and whoever holds the lock alone writes it.
+
+Changes are made in place, each after its edit is in the log. Undoing an edit is safe however much
+of its change, or of an earlier undo, took place.
+"""
+
+from __future__ import annotations
+
+from typing import Final, Protocol
+
+from rwcache._cache.store.contents import Contents
+from rwcache._cache.store.entries import Entry, Key
+from rwcache._cache.store.table import Revision, Table
+from rwcache._locking.primitives import Reentered
+
+EVERY_KEY: Final = object()  # the key of an edit that replaces the contents
+
+# What a commit did to each key of a table: its entry before, and after.
+Changes = dict[Key, tuple[Entry | None, Entry | None]]
+
+
+class Edit:
+    """One link of the log."""
+
+    __slots__ = ("contents", "depth", "earlier", "key", "new", "old", "serial", "table")
+
+    def __init__(
+        self, log: Log, table: Table, key: Key, old: Entry | None, new: Entry | None
+    ) -> None:
+        self.earlier: Final = log.last
+        self.serial: Final = log.serial + 1  # of the commit that it will be part of
+        self.depth: Final = log.depth
+        self.table: Final = table
+        # What it found there. None if it changed nothing: a delete that only listeners care about.
+        self.contents: Contents | None = table.contents
+        self.key: Final = key
+        self.old: Final = old
+        self.new: Final = new
+
+
+class Committed:
+    """What listeners are told of a commit."""
+
+    __slots__ = ("_changes", "last", "merged", "serial")
+
+    def __init__(self, last: Edit, merged: bool) -> None:
+        self.last: Final[Edit | None] = last
+        self.serial: Final = last.serial
+        self.merged: Final = merged  # it sums up several transactions of the data's source
+        self._changes: Final[dict[Table, Changes]] = {}
+
+    def changes(self, table: Table) -> Changes:
+        """The listeners share the result."""
+        changes = self._changes.get(table)
+        if changes is None:
+            changes = self._changes[table] = self._sum_up(table)
+        return changes
+
+    def _sum_up(self, table: Table) -> Changes:
+        edits, edit = [], self.last
+        while edit is not None:
+            if edit.table is table:
+                edits.append(edit)
+            edit = edit.earlier
+        changes: Changes = {}
+        for edit in reversed(edits):
+            if edit.contents is None:
+                continue
+            if edit.key is EVERY_KEY:
+                before, after = edit.contents.entries, table.contents.entries
+                for key in before | after:
+                    _record(changes, key, before.get(key), after.get(key))
+                break
+            _record(changes, edit.key, edit.old, edit.new)
+        return changes
+
+
+def _record(changes: Changes, key: Key, old: Entry | None, new: Entry | None) -> None:
+    if (earlier := changes.get(key)) is not None:
+        old = earlier[0]
+    if old is None and new is None:
+        del changes[key]
+    else:
+        changes[key] = (old, new)
+
+
+class Listener(Protocol):
+    """Is called under the lock, and may be called again for the same commit."""
+
+    def prepare(self, edit: Edit) -> None:
+        """This edit is about to be committed. Raising undoes the transaction."""
+
+    def committed(self, table: Table, commit: Committed, garbage: list[object]) -> None:
+        """A commit has changed the table."""
+
+
+class Log:
+    __slots__ = ("changing", "depth", "garbage", "last", "serial")
+
+    def __init__(self) -> None:
+        self.serial = 0  # how many commits there have been
+        self.last: Edit | None = None
+        self.changing = False  # entries and indexes may disagree
+        self.depth = 0  # how many blocks are around the one that is making a change
+        self.garbage: list[object] = []  # to be dropped once the lock is released
+
+    def refuse_if_changing(self) -> None:
+        if self.changing:
+            raise Reentered(
+                "a finaliser, signal handler or key method used the cache in the middle of a change"
+            )
+
+    def last_commit(self, table: Table) -> Revision:
+        """For any thread, at any time."""
+        serial = self.serial
+        revision = table.revision
+        previous = revision.previous
+        return previous if previous is not None and revision.serial > serial else revision
+
+    def has_changed(self, table: Table) -> bool:
+        """Whether the open transaction has."""
+        edit = self.last
+        while edit is not None and (edit.table is not table or edit.contents is None):
+            edit = edit.earlier
+        return edit is not None
+
+    # The caller of all that follows has set `changing`.
+
+    def put(self, table: Table, new: Entry) -> None:
+        contents = table.contents
+        old = contents.entries.get(new.key)
+        new.born = table.revision.generation + 1
+        if old is None:
+            contents.place_last(new)
+            contents.check_index_keys(new.index_keys, ())
+        else:
+            new.key, new.place = old.key, old.place
+            was = old.index_keys
+            if new.index_keys is not was and contents.check_index_keys(new.index_keys, was):
+                new.index_keys = was
+        self._swap(table, new.key, old, new, False)
+
+    def put_all(self, table: Table, entries: list[Entry]) -> None:
+        for entry in entries:
+            self.put(table, entry)
+
+    def pop(self, table: Table, key: Key) -> Entry | None:
+        old = table.contents.entries.get(key)
+        if old is None:
+            self._delete_nothing(table, key)
+        else:
+            self._swap(table, old.key, old, None, False)
+        return old
+
+    def pop_newest(self, table: Table, _nothing: None) -> Entry:
+        if (old := table.contents.newest()) is None:
+            raise KeyError("popitem(): the cache is empty")
+        self._swap(table, old.key, old, None, old.key is next(reversed(table.contents.items)))
+        return old
+
+    def replace(self, table: Table, contents: Contents) -> None:
+        if table.contents.items or contents.items:
+            self.last = Edit(self, table, EVERY_KEY, None, None)
+            table.contents = contents
+        else:
+            self._delete_nothing(table, EVERY_KEY)
+
+    def _swap(
+        self, table: Table, key: Key, old: Entry | None, new: Entry | None, last: bool
+    ) -> None:
+        # A new version enlists first and then reads the log, so it learns of `old` either way.
+        self.last = Edit(self, table, key, old, new)
+        table.contents.swap(old, new, last, self.garbage)
+
+    def _delete_nothing(self, table: Table, key: Key) -> None:
+        edit = Edit(self, table, key, None, None)
+        edit.contents = None
+        self.last = edit
+
+    def undo(self, mark: Edit | None) -> None:
+        """Undo the edits that came after `mark`."""
+        self.garbage.append(self.last)  # the new values may have finalisers
+        while (edit := self.last) is not None and edit is not mark:
+            table = edit.table
+            table.revision = self.last_commit(table)  # a commit may have been cut short
+            if edit.contents is not None:
+                if edit.key is EVERY_KEY:
+                    self.garbage.append(table.contents)
+                    table.contents = edit.contents
+                else:
+                    edit.contents.swap_back(edit.old, edit.new, self.garbage)
+            self.last = edit.earlier
+
+    def commit(self) -> None:
+        """The caller must `tell` afterwards. If this raises, it must undo instead."""
+        edit = self.last
+        while edit is not None:
+            if edit.table.contents.has_unique:
+                _check_unique(edit)
+            edit = edit.earlier
+        edit, serial = self.last, self.serial
+        while edit is not None:
+            table = edit.table
+            if table.listeners:
+                for listener in _listeners(table):
+                    listener.prepare(edit)
+            if edit.contents is not None and table.revision.serial != edit.serial:
+                serial = edit.serial
+                table.revision = Revision(table.contents, serial, table.revision)
+            edit = edit.earlier
+        self.serial = serial  # this one assignment makes the new revisions of all tables stand
+
+    def tell(self, merged: bool) -> None:
+        """Tell the listeners of the commit, and empty the log. This is safe to repeat."""
+        last, commit = self.last, None
+        edit = last
+        while edit is not None and last is not None:
+            table = edit.table
+            if table.revision.previous is not None:
+                if table.listeners:
+                    commit = commit or Committed(last, merged)
+                    for listener in _listeners(table):
+                        listener.committed(table, commit, self.garbage)
+                table.revision.previous = None
+            if edit.key is EVERY_KEY and edit.contents is not None:
+                edit.contents.keep_for_versions(self.garbage)
+            edit = edit.earlier
+        self.last = None
+
+
+def _listeners(table: Table) -> list[Listener]:
+    return list(table.listeners.values())
+
+
+def _check_unique(edit: Edit) -> None:
+    if edit.new is not None:
+        edit.table.contents.check_unique(edit.new)
+    elif edit.key is EVERY_KEY:
+        edit.table.contents.check_all_unique()

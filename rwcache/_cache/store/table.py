@@ -1,0 +1,59 @@
+"""One table: its contents, what its last commit left, and who listens to it."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, Final, TypeVar
+
+from rwcache._cache.store.contents import Contents
+from rwcache._cache.store.ordering import Order
+
+L = TypeVar("L")
+
+
+class Revision:
+    """What one commit left of a table."""
+
+    __slots__ = (
+        "change_count",
+        "contents",
+        "generation",
+        "orders",
+        "previous",
+        "serial",
+        "size",
+        "version",
+    )
+
+    def __init__(self, contents: Contents, serial: int, previous: Revision | None) -> None:
+        self.contents: Final = contents
+        self.serial: Final = serial  # counts the commits of the lock
+        self.generation: int = 0 if previous is None else previous.generation + 1  # of the table
+        self.size: Final = len(contents.items)
+        self.change_count: Final = contents.change_count
+        self.orders: tuple[Order | None, ...] = ()  # of the indexes, if any is sorted
+        if contents.has_sorted:
+            self.orders = tuple([index.order for index in contents.indexes])
+        self.previous = previous  # until the commit has been made and told
+        self.version: weakref.ref[Any] | None = None  # shared by all who ask for one
+
+
+class Table:
+    __slots__ = ("check", "contents", "listeners", "read_only", "revision")
+
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+        self.revision = Revision(contents, 0, None)  # during a commit, it may not stand yet
+        self.listeners: Final[dict[object, Any]] = {}  # by class; see `log.Listener`
+        self.check: Callable[[], None] | None = None  # raises while the table must not be used
+        self.read_only: str | None = None  # why only its owner may write
+
+    def check_usable(self) -> None:
+        if (check := self.check) is not None:
+            check()
+
+    def listener(self, kind: Callable[[], L]) -> L:
+        """Return the listener of that class, which is made when it is first needed."""
+        listener: L = self.listeners.get(kind) or self.listeners.setdefault(kind, kind())
+        return listener

@@ -1,0 +1,190 @@
+"""One committed state, read from today's contents and from notes on what has changed since.
+
+Readers take no lock. A writer notes an entry before it changes anything about it, and a reader
+looks at the contents before it looks at the notes. So what the first look misses, the second finds.
+"""
+
+from __future__ import annotations
+
+from typing import Final, TypeVar
+
+from rwcache._cache.store.buckets import Index
+from rwcache._cache.store.entries import Entry, Key, Value
+from rwcache._cache.store.history import Notes
+from rwcache._cache.store.loans import Loan, SplicedLoan
+from rwcache._cache.store.log import Log
+from rwcache._cache.store.ordering import Order
+from rwcache._cache.store.queries import TORN, Query, State
+from rwcache._cache.store.sources import Source
+from rwcache._cache.store.table import Revision, Table
+
+T = TypeVar("T")
+
+
+class Version(Notes, Source, State):
+    __slots__ = ("_contents", "_loan", "generation", "reference", "revision")
+
+    def __init__(self, log: Log, revision: Revision) -> None:
+        """It is right only if `revision` is still the table's last commit when this returns."""
+        super().__init__(revision.generation, revision.generation)
+        self.revision: Final = revision
+        self.generation: Final = revision.generation
+        self._contents: Final = revision.contents
+        self._loan: Loan | None = None  # made for the first loop that needs it
+        self.reference: Final = self._contents.history.enlist(self)
+        edit = log.last
+        while edit is not None and edit.serial > revision.serial:  # those of an open write
+            old = edit.old
+            if edit.contents is self._contents and old is not None and old.born <= self.generation:
+                self.add(old)
+            edit = edit.earlier
+
+    def entry(self, key: Key) -> Entry | None:
+        entry = self._contents.entries.get(key)
+        return self.find(key) if entry is None or entry.born > self.generation else entry
+
+    def get(self, key: object, default: object) -> Value:
+        if (entry := self.entry(key)) is not None:
+            return entry.value
+        self._check_notes()
+        return default
+
+    def size(self) -> int:
+        return self.revision.size
+
+    def describe(self, things: str) -> str:
+        return f"{self.revision.size} {things}, generation {self.generation}"
+
+    def ask(self, query: Query[T], a: object, b: object) -> T:
+        """Until their next change, the contents themselves have the answer."""
+        contents, count = self._contents, self.revision.change_count
+        if contents.change_count == count:
+            try:
+                answer = query(contents, a, b)
+                if contents.change_count == count:
+                    return answer
+            except TORN:
+                if contents.change_count == count:
+                    raise
+        self._check_notes()
+        return query(self, a, b)
+
+    def _check_notes(self) -> None:
+        """The collector clears weak references before it runs finalisers, which may still read."""
+        if self.reference() is None:
+            entries = list(self._contents.entries.values()) + self._noted()
+            if len({entry for entry in entries if entry.born <= self.generation}) != self.size():
+                raise RuntimeError("this version was garbage when the cache was last written")
+
+    def _noted(self) -> list[Entry]:
+        return [entry for notes in self.with_ancestors() for entry in notes.as_added.copy()]
+
+    # Loops
+
+    def lend(self) -> Loan:
+        while (loan := self._loan) is None:
+            self._loan = self._patched_copy()
+        return loan
+
+    def _patched_copy(self) -> Loan | None:
+        """Return None if a writer got in the way."""
+        contents = self._contents
+        displaced = contents.displaced
+        try:
+            items = contents.items.copy()
+        except RuntimeError:  # a key's `__eq__` has let the writer run
+            if (
+                contents.displaced is displaced
+                and contents.change_count == self.revision.change_count
+            ):
+                raise
+            return None
+        missing: dict[Entry, None] = {}
+        for entry in self._noted():
+            now = contents.entries.get(entry.key)
+            if now is not None and now.place == entry.place and entry.key in items:
+                items[entry.key] = entry.value
+            else:
+                items.pop(entry.key, None)
+                missing[entry] = None
+        for key in list(displaced):
+            items.pop(key, None)
+            if (mine := self.entry(key)) is not None:
+                missing[mine] = None
+        if contents.displaced is not displaced:
+            return None
+        for _ in range(len(items) + len(missing) - self.size()):  # later keys are at the end
+            items.popitem()
+        return SplicedLoan(items, missing, self._place_of) if missing else Loan(items)
+
+    def _place_of(self, key: Key) -> int:
+        entry = self.entry(key)
+        return 0 if entry is None else entry.place
+
+    # Indexes
+
+    def index(self, name: object) -> Index:
+        return self._contents.index(name)
+
+    def order(self, index: Index) -> Order | None:
+        return self.revision.orders[index.position] if index.sorted else None
+
+    def collect(self, index: Index, index_key: object, enough: int, found: list[Entry]) -> None:
+        found += self._filed(index, index_key, enough - len(found))
+
+    def _filed(self, index: Index, index_key: object, enough: int) -> list[Entry]:
+        found: dict[Entry, None] = {}
+        bucket = index.bucket(index_key)
+        if enough < len(bucket):  # the first keys mostly suffice, and then it need not be copied
+            try:
+                for key in bucket:
+                    if self._add_if_untouched(key, found) >= enough:
+                        return list(found)
+            except RuntimeError:  # a writer has changed it
+                pass
+        for key in list(bucket):
+            self._add_if_untouched(key, found)
+        for notes in self.with_ancestors():
+            if notes.as_added and (noted := notes.buckets(index).get(index_key)):
+                found |= noted.copy()
+        return list(found)
+
+    def _add_if_untouched(self, key: Key, found: dict[Entry, None]) -> int:
+        """A noted key may have been in another bucket meanwhile, even if that was undone."""
+        entry = self._contents.entries.get(key)
+        if entry is not None and entry.born <= self.generation and self.find(key) is None:
+            found[entry] = None
+        return len(found)
+
+    def used_keys(self, index: Index) -> list[object]:
+        found = dict.fromkeys([key for key in list(index.buckets) if self._filed(index, key, 1)])
+        for notes in self.with_ancestors():
+            found |= dict.fromkeys(list(notes.buckets(index)))
+        return list(found)
+
+
+def last_version(log: Log, table: Table) -> Version:
+    """The table's last committed state, at once."""
+    while True:
+        revision = log.last_commit(table)
+        reference = revision.version
+        version: Version | None = None if reference is None else reference()
+        if version is not None:
+            return version
+        version = Version(log, revision)
+        if log.last_commit(table) is revision:
+            revision.version = version.reference
+            return version
+
+
+def last_versions(log: Log, tables: tuple[Table, ...]) -> list[Version]:
+    """One committed state of several tables: none had a commit while the others were taken."""
+    while True:
+        versions = [last_version(log, table) for table in tables]
+        if all(log.last_commit(tables[at]) is versions[at].revision for at in range(len(tables))):
+            return versions
+
+
+def last_serial(versions: list[Version]) -> int:
+    """The number, among the commits of their lock, of the last one that changed any of them."""
+    return max([version.revision.serial for version in versions])
