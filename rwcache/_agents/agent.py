@@ -53,8 +53,14 @@ class _Rendered:
 class Agent(_Rendered):
     """One agent at one moment.
 
-    `heartbeat_at` is an aware datetime, or None if the agent never answered. `expires_at` is the
-    `time.time()` from which the agent counts as down: infinite while it keeps up with pings.
+    Attributes:
+        id: Opaque text. A controller's id is its chassis's name.
+        host: The host's name. It and `chassis_name` read `("Chassis" register deleted)` if only the
+            Chassis_Private row is left.
+        nb_cfg: The last ping that the agent answered.
+        heartbeat_at: When it did, as an aware datetime, or None if it never has.
+        expires_at: The `time.time()` from which it counts as down. That is infinite while it keeps
+            up with pings.
     """
 
     id: str
@@ -94,6 +100,7 @@ class Agent(_Rendered):
 
     @property
     def alive(self) -> bool:
+        """Whether `expires_at` is still ahead."""
         return time.time() < self.expires_at
 
     def as_dict(self) -> dict[str, Any]:

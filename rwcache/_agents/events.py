@@ -8,9 +8,8 @@ import time
 from collections.abc import Iterator, Mapping
 
 from rwcache._agents.agent import Agent
-from rwcache._cache.events import EventKind, Narrator
-from rwcache._cache.journal import Changes
-from rwcache._cache.values import MISSING
+from rwcache._cache.store.log import Changes
+from rwcache._cache.watching.events import EventKind, Narrator
 
 _CLOCK_CHECK = 1.0  # expiry follows the wall clock, which can step while we sleep
 
@@ -21,10 +20,15 @@ _content = operator.attrgetter(
 
 @dataclasses.dataclass(frozen=True, slots=True)
 class AgentEvent:
-    """`agent` is the record after the event, or the last one of a removed agent.
+    """What happened to one agent.
 
-    `previous` is the record that a write replaced. `merged` says that the subscriber fell so far
-    behind that this event sums up several writes.
+    An answer to a ping is a `changed`. One write can give `changed` and then `came-up`. A write
+    that only moves `expires_at` gives no event, unless the agent goes down or comes up by it.
+
+    Attributes:
+        agent: The record after the event, or the last one of a removed agent.
+        previous: The record that a write replaced, or None.
+        merged: Whether this event sums up several writes.
     """
 
     kind: EventKind
@@ -33,10 +37,11 @@ class AgentEvent:
     merged: bool = False
 
 
-class AgentNarrator(Narrator[str, Agent, AgentEvent]):
+class AgentNarrator(Narrator[AgentEvent]):
     """Liveness is judged as of each commit, so a late delivery tells the same story."""
 
     needs_start = True
+    ask_every = 0.1
 
     def __init__(self) -> None:
         self._down: set[str] = set()  # as far as the subscriber has been told
@@ -56,16 +61,17 @@ class AgentNarrator(Narrator[str, Agent, AgentEvent]):
         return min(due - time.time(), _CLOCK_CHECK)
 
     def events(self, changes: Changes, merged: bool) -> Iterator[AgentEvent]:
-        for key, (old, new) in changes.items():
+        for key, entries in changes.items():
+            old, new = (entry.value if entry else None for entry in entries)
             was_down = key in self._down
             self._down.discard(key)
             self._timed.pop(key, None)
-            if new is MISSING:
-                if old is not MISSING:
+            if new is None:
+                if old is not None:
                     yield AgentEvent(EventKind.REMOVED, old, old, merged)
                 continue
             self._note(key, new)
-            if old is MISSING:
+            if old is None:
                 yield AgentEvent(EventKind.ADDED, new, None, merged)
                 continue
             if _content(old) != _content(new):

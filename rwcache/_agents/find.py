@@ -2,11 +2,14 @@
 
 import operator
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 from rwcache._agents.agent import Agent, agent_type
 from rwcache._cache.indexes import IndexFunction, MultiIndex
+from rwcache._cache.store import queries
+from rwcache._cache.store.loans import VALUES
+from rwcache._cache.store.queries import State
 
 # From the most selective to the least: a query starts from the first one that it names.
 INDEXES: Mapping[str, IndexFunction[Agent]] = {
@@ -49,19 +52,15 @@ def parse(filters: Mapping[str, object]) -> Query:
     return query
 
 
-def run(
-    query: Query,
-    lookup: Callable[[str, object], Sequence[Agent]],
-    everyone: Callable[[], Iterable[Agent]],
-) -> list[Agent]:
+def run(state: State, query: Query, _nothing: None) -> list[Agent]:
     found: list[Agent] = []
     for start in INDEXES:
         if start in query:
             for value in query[start]:
-                found += lookup(start, value)
+                found += queries.lookup(state, start, value)
             break
     else:
-        start, found = "", list(everyone())
+        start, found = "", list(queries.loop(state, VALUES, False))
     now = time.time()
     for name, values in query.items():
         if name != start:

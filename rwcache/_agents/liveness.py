@@ -1,6 +1,4 @@
-"""The rule for whether an agent is alive."""
-
-from rwcache._agents.agent import EXPIRED, NEVER
+"""The numbers of pings, and the time that an answer may take."""
 
 ANSWER_TIME = 15.0  # Python agents answer a ping after up to 10 s
 
@@ -19,24 +17,8 @@ def behind(counter: int, nb_cfg: int) -> int:
 
 
 def keeps_up(counter: int, nb_cfg: int) -> bool:
-    """One behind is fine: the latest ping may still be on its way.
+    """One behind is fine: a single ping can be lost, as when the database fails just after it.
 
     Ahead is not: that counter is left over from before the Northbound database was rebuilt.
     """
-    return 0 <= behind(counter, nb_cfg) <= 1
-
-
-def is_jump(old: int, new: int) -> bool:
-    """Whether nb_cfg has moved in a way that leaves even a prompt agent behind, or ahead."""
-    return not keeps_up(old, new)
-
-
-def expiry(
-    counter: int | None, heartbeat: float | None, nb_cfg: int | None, down_after: float
-) -> float:
-    """Return when an agent goes down. With no `nb_cfg`, only its heartbeat counts."""
-    if counter is None:  # unreadable
-        return EXPIRED
-    if nb_cfg is not None and keeps_up(counter, nb_cfg):
-        return NEVER
-    return EXPIRED if heartbeat is None else heartbeat + down_after
+    return counter == nb_cfg or behind(counter, nb_cfg) == 1

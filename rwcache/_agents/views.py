@@ -8,7 +8,7 @@ from typing import Generic, TypeVar, Unpack
 from rwcache._agents import find
 from rwcache._agents.agent import Agent
 from rwcache._agents.find import Filters
-from rwcache._cache.mapping import Readable, describe, loop_over_values
+from rwcache._cache.mapping import Readable, ask, describe, loop_over_values
 from rwcache._cache.views import CacheTransaction, CacheVersion, CacheView
 
 M = TypeVar("M", bound=Readable[str, Agent])
@@ -37,7 +37,7 @@ class _Agents(Generic[M]):
 
     def find(self, **filters: Unpack[Filters]) -> list[Agent]:
         """As `AgentRegistry.find`."""
-        return find.run(find.parse(filters), self._mapping.lookup, self._mapping.values)
+        return ask(self._mapping, find.run, find.parse(filters))
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {describe(self._mapping, 'agents')}>"

@@ -12,7 +12,7 @@ from oslo_config import cfg
 
 from rwcache import Agent, RWCache
 from rwcache.neutron._check import INDEXED_TYPES
-from rwcache.ovn._rows import Changes, Member, Node, read_node
+from rwcache.ovn._site.rows import Changes, Member, Node, read_node
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -91,7 +91,7 @@ class Records:
     def expect_no_feed(self) -> None:
         self.fed = self.loading = False
 
-    def apply(self, changes: Changes, _nb_cfg: int | None) -> None:
+    def apply(self, changes: Changes) -> None:
         down_after = agent_down_time()
         records: dict[str, Record | None] = dict.fromkeys(changes)
         for key, node in changes.items():
@@ -119,7 +119,7 @@ class Records:
     def take_row(self, row: Any, *, python_agent: bool, clear_down: bool) -> Record:
         """Record one agent of a row that an event has brought. Raise KeyError if it has none."""
         before = self.get(row.name)
-        node = read_node(row, before.node if before else None, None)
+        node = read_node(row, before.node if before else None)
         member = python_agent_of(node) if python_agent else node.controller
         if member is None:
             raise KeyError(f"Chassis_Private {row.name!r} has no id for a Python agent")

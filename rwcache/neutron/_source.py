@@ -10,9 +10,9 @@ from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 
 from rwcache.neutron import _internals
 from rwcache.neutron._check import CONTROLLERS, LOG
+from rwcache.neutron._feed import Feed
 from rwcache.neutron._records import Record, Records, agent_down_time
 from rwcache.ovn._client.link import connection_of
-from rwcache.ovn._feed import Feed
 
 _FEED_PATIENCE = 10.0
 
@@ -58,7 +58,7 @@ class Source:
             agent_id = kind.id_from_chassis_private(row)
             if known := records.get(agent_id):
                 return known
-            if claims := self._feed.claims(agent_id):
+            if (claims := self._feed.nodes.claims(agent_id)) and claims[0].lists(agent_id):
                 return records.restore(agent_id, claims[0])
         python_agent = agent_type not in CONTROLLERS
         return records.take_row(row, python_agent=python_agent, clear_down=clear_down)
@@ -87,7 +87,7 @@ class Source:
             self.records.expect_feed(keep_removed="SB_Global" in connection.idl.tables)
             self._load_deadline = time.monotonic() + 2 * _FEED_PATIENCE
             try:
-                self._feed = Feed(connection, self.records.apply, follow_nb_cfg=False)
+                self._feed = Feed(connection, self.records.apply)
                 self._stop_feed = weakref.finalize(self, _stop, self._feed, os.getpid())
             except Exception:
                 LOG.exception("rwcache cannot follow the IDL, and relies on Neutron's events")

@@ -1,5 +1,6 @@
 """Keeps an AgentRegistry equal to an OVN Southbound database, or caches to any OVSDB tables."""
 
+import sys
 import warnings
 
 with warnings.catch_warnings():
@@ -7,13 +8,18 @@ with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     import ovs.poller  # noqa: F401
 
+from rwcache.ovn import _site
 from rwcache.ovn._client.values import Row
-from rwcache.ovn._follower import Status
-from rwcache.ovn._mirror import Mirror, Table, mirror
-from rwcache.ovn._site import PingResult, Site, attach, connect
+from rwcache.ovn._connect import PingResult, Site, attach, connect
+from rwcache.ovn._follow.status import Status
+from rwcache.ovn._mirror.indexes import restore_index as _restore_index  # noqa: F401
+from rwcache.ovn._mirror.mirror import Mirror, mirror
+from rwcache.ovn._mirror.table import Table
 from rwcache.ovn.errors import (
     BadRemoteError,
+    ClosedError,
     ForkedError,
+    InUseError,
     OperationError,
     OvnError,
     SchemaError,
@@ -24,7 +30,9 @@ from rwcache.ovn.errors import (
 
 __all__ = [
     "BadRemoteError",
+    "ClosedError",
     "ForkedError",
+    "InUseError",
     "Mirror",
     "OperationError",
     "OvnError",
@@ -41,3 +49,9 @@ __all__ = [
     "connect",
     "mirror",
 ]
+
+# A pickle names a class by its module. With this one, the private modules are free to move.
+PingResult.__module__ = Row.__module__ = Status.__module__ = __name__
+# These are the names in the pickles of releases up to 1.0.
+sys.modules[f"{__name__}._feed"] = sys.modules[f"{__name__}._follower"] = sys.modules[__name__]
+vars(_site)["PingResult"] = PingResult

@@ -10,7 +10,11 @@ class BadRemoteError(OvnError, ValueError):
 
 
 class UnreachableError(OvnError, ConnectionError):
-    """No server answered in time."""
+    """No server answered in time, or the first load has not come yet.
+
+    So is an answer that is not JSON-RPC, or is beyond the limits: 1 GiB for a message, 16 MiB for a
+    schema, and nesting 100 deep.
+    """
 
 
 class WrongDatabaseError(OvnError):
@@ -18,7 +22,7 @@ class WrongDatabaseError(OvnError):
 
 
 class SchemaError(OvnError):
-    """The database lacks a table or column that is needed."""
+    """The database lacks a table or column that is needed, or a condition does not fit it."""
 
 
 class TlsError(OvnError):
@@ -27,6 +31,18 @@ class TlsError(OvnError):
 
 class OperationError(OvnError):
     """A change to the database failed. After a timeout it may still have been made."""
+
+
+class RefusedError(OperationError):
+    """The server has turned a change down, so it has surely not been made."""
+
+
+class ClosedError(OperationError):
+    """The site or mirror has been closed, so it will never change again."""
+
+
+class InUseError(OperationError):
+    """A chassis was not deleted, because ports or routers depend on it."""
 
 
 class ForkedError(OvnError):

@@ -4,9 +4,11 @@ import contextlib
 import itertools
 import json
 import re
+import socket
 
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
+from rwcache.ovn._client.remotes import TlsFiles, parse
 from rwcache.ovn.sandbox._daemons import call, wait_until
 from tests.support import PATIENCE, until
 
@@ -16,6 +18,18 @@ _serial = itertools.count()
 
 def named(name):
     return [["name", "==", name]]
+
+
+def insert(table, label=None, **row):
+    return {"op": "insert", "table": table, "row": row} | ({"uuid-name": label} if label else {})
+
+
+def update(table, where=(), **row):
+    return {"op": "update", "table": table, "where": where, "row": row}
+
+
+def set_port(lab, name, **row):
+    lab.transact(update("Port_Binding", [["logical_port", "==", name]], **row))
 
 
 def select(lab, table, database="sb"):
@@ -106,6 +120,55 @@ def outage(lab, is_connected):
     yield
     side_door(lab)
     until(is_connected, "the reconnect")
+
+
+def listen_with_probes(lab, milliseconds):
+    """Return a remote on which the server probes a silent client after that time."""
+    row = {"target": "ptcp:0:127.0.0.1", "inactivity_probe": milliseconds}
+    lab.transact(
+        insert("Connection", "c", **row), update("SB_Global", connections=["named-uuid", "c"])
+    )
+    listen(lab, "db:OVN_Southbound,SB_Global,connections")
+    log = lab.daemons["sb"].log
+    return "tcp:127.0.0.1:" + until(lambda: re.search(r"on port (\d+)", log.read_text()))[1]
+
+
+def proxy(threads, path, remote, up=lambda data: [data], down=lambda data: [data]):
+    """Give a way to a real server. `up` and `down` say in which pieces data is passed on."""
+
+    def relay(source, target, pieces):
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 20):
+                for piece in pieces(data):
+                    target.sendall(piece)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_RDWR)
+
+    def serve(client):
+        with client, parse(remote, 0, TlsFiles())[0].open(4 * PATIENCE) as server:
+            back = threads.start(relay, server, client, down)
+            relay(client, server, up)
+            back.result(PATIENCE)
+
+    return serving(threads, path, serve)
+
+
+@contextlib.contextmanager
+def serving(threads, path, serve):
+    """Give a remote on which `serve(client)` runs for each client."""
+
+    def accept():
+        with contextlib.suppress(OSError):
+            while True:
+                threads.start(serve, listener.accept()[0])
+
+    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
+        accepting = threads.start(accept)
+        try:
+            yield f"unix:{path}"
+        finally:
+            listener.shutdown(socket.SHUT_RDWR)
+            accepting.result(PATIENCE)
 
 
 def serve_schema(lab, name, edit):

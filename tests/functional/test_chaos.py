@@ -20,7 +20,7 @@ from tests.functional.helpers import (
     serve_tls,
     southbound_servers,
 )
-from tests.support import until
+from tests.support import PATIENCE, until
 
 PAIRS = 8
 METADATA_ID = "neutron:ovn-metadata-id"
@@ -28,6 +28,7 @@ TABLES = {
     "Chassis": ovn.Table(["name", "hostname"], indexes={"host": lambda row: row.hostname}),
     "Chassis_Private": ovn.Table(["chassis", "external_ids"], key="name"),
 }
+SOME_CHASSIS = {"Chassis": ovn.Table(["hostname"], key="name", where=[])}
 
 
 def change(lab, chance, stamps):
@@ -73,13 +74,50 @@ def check_tables(replica):
             time.sleep(0)
 
 
-def in_mirror(replica):
-    with replica.lock.read():
-        return {
-            agent_id: replica["Chassis"][row.chassis].hostname
-            for name, row in replica["Chassis_Private"].items()
-            for agent_id in (name, row.external_ids[METADATA_ID])
-        }
+def check_site(site):
+    """Its agents and its tables are at one state, even for a reader that takes no lock."""
+    now = site.tables.version(wait=False)
+    assert {agent.id: agent.host for agent in now["agents"]} == hosts_in(now)
+
+
+class Share:
+    """A mirror of some pairs, chosen by name or by a column that is not mirrored."""
+
+    def __init__(self, replica, chance):
+        self._replica, self._chance = replica, chance
+        self._where = []
+
+    def choose_again(self):
+        pairs = self._chance.sample(range(PAIRS), self._chance.randrange(PAIRS))
+        by_name = [("name", "==", f"{side}{pair}") for pair in pairs for side in "ab"]
+        options = f"enable-chassis-as-gw,availability-zones=z{self._chance.randrange(3)}"
+        by_zone = [("other_config", "includes", {"ovn-cms-options": options})]
+        self._where = self._chance.choice([by_name, by_zone, by_name + by_zone, [], None])
+        self._replica.set_where("Chassis", self._where)
+
+    def check_whole(self):
+        hosts = collections.Counter(row.hostname for row in self._replica["Chassis"].values())
+        assert set(hosts.values()) <= {2}
+
+    def is_right(self, lab):
+        """Ask the database for the rows that meet each clause."""
+
+        def query(column, function, value):
+            value = ["map", list(value.items())] if isinstance(value, dict) else value
+            return {"op": "select", "table": "Chassis", "where": [[column, function, value]]}
+
+        clauses = [("name", "!=", "")] if self._where is None else self._where
+        results = lab.transact(*(query(*clause) for clause in clauses))
+        expected = {row["name"]: row["hostname"] for result in results for row in result["rows"]}
+        return {name: row.hostname for name, row in self._replica["Chassis"].items()} == expected
+
+
+def hosts_in(tables):
+    return {
+        agent_id: tables["Chassis"][row.chassis].hostname
+        for name, row in tables["Chassis_Private"].items()
+        for agent_id in (name, row.external_ids[METADATA_ID])
+    }
 
 
 def in_database(lab):
@@ -156,6 +194,8 @@ def test_all_converges_and_no_reader_sees_half(threads, pytestconfig, tmp_path, 
     def some_changes():
         for _ in range(chance.randrange(1, 8)):
             change(lab, chance, stamps)
+            if share and chance.random() < 0.4:
+                share.choose_again()
 
     def locked():
         with site.agents.read() as agents:
@@ -164,26 +204,41 @@ def test_all_converges_and_no_reader_sees_half(threads, pytestconfig, tmp_path, 
 
     def converged():
         with contextlib.suppress(SandboxError, KeyError):  # an election, or a late commit
+            for each in (site, replica, partial):
+                each.sync(PATIENCE)
+            expected = in_database(lab)
             return (
-                site.status().connected
-                and replica.status().connected
-                and {a.id: a.host for a in site.agents} == in_mirror(replica) == in_database(lab)
+                {agent.id: agent.host for agent in site.agents} == expected
+                and hosts_in(site.tables.version()) == hosts_in(replica.version()) == expected
+                and share.is_right(lab)
             )
 
+    share = None
     with contextlib.ExitStack() as stack:
         lab = stack.enter_context(Sandbox(cluster=cluster))
         servers = Deployment(lab, tmp_path)
         some_changes()
         servers.backup = back_up(lab)
-        site = stack.enter_context(ovn.connect(servers.remotes, **servers.files))
+        site = stack.enter_context(ovn.connect(servers.remotes, tables=TABLES, **servers.files))
         replica = stack.enter_context(ovn.mirror(servers.remotes, TABLES, **servers.files))
-        loops = (locked, lambda: check_whole(site.agents), lambda: check_tables(replica))
+        partial = stack.enter_context(ovn.mirror(servers.remotes, SOME_CHASSIS, **servers.files))
+        share = Share(partial, chance)
+        loops = (
+            locked,
+            lambda: check_whole(site.agents),
+            lambda: check_site(site),
+            lambda: check_tables(replica),
+            share.check_whole,
+        )
         readers = [threads.repeat(lambda loop=loop: (loop(), time.sleep(0.001))) for loop in loops]
         for kind in faults:
             some_changes()
             with servers.fault(kind, site.status().remote):
+                share.choose_again()
                 some_changes()
-            until(converged, f"the registry and the mirror to equal the database after {kind!r}")
+            # After a sync, only a cluster's follower can be behind.
+            assert cluster or converged(), kind
+            until(converged, f"the site and the mirrors to equal the database after {kind!r}")
         threads.finish()
         rounds = sum(reader.result() for reader in readers)
         print(f"{len(faults)} faults, {next(stamps) // 3:,} transactions, {rounds:,} loops")

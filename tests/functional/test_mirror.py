@@ -1,6 +1,5 @@
 """ovn.mirror, on a connection of its own and on an application's."""
 
-import contextlib
 import json
 import pickle
 import threading
@@ -12,7 +11,7 @@ import pytest
 import rwcache
 from rwcache import ovn
 from rwcache.ovn._client import python_ovs
-from tests.functional.helpers import application, named, outage, select, side_door
+from tests.functional.helpers import application, insert, named, outage, select, side_door, update
 from tests.support import PATIENCE, in_child, until, until_waiting
 
 TABLES = {
@@ -23,28 +22,6 @@ TABLES = {
     ),
     "Datapath_Binding": ovn.Table(["tunnel_key"]),
 }
-
-
-@pytest.fixture(params=["own", "borrowed"])
-def mirror(request, lab):
-    """As ovn.mirror, and closed after the test."""
-
-    def start(tables, remote=lab.sb, database="OVN_Southbound"):
-        source = remote
-        if request.param == "borrowed":
-            source = stack.enter_context(application(remote, database, *tables))
-        return stack.enter_context(ovn.mirror(source, tables, database=database))
-
-    with contextlib.ExitStack() as stack:
-        yield start
-
-
-def insert(table, label=None, **row):
-    return {"op": "insert", "table": table, "row": row} | ({"uuid-name": label} if label else {})
-
-
-def update(table, where=(), **row):
-    return {"op": "update", "table": table, "where": where, "row": row}
 
 
 def network(number, ports):
@@ -246,6 +223,40 @@ def test_a_slow_reader_holds_up_only_the_writer(lab, mirror):
         assert (status.connected, len(replica["Port_Binding"])) == (True, 1)
         assert status.stale_for > 0
     until(lambda: [row.tunnel_key for row in replica["Datapath_Binding"].values()] == [29])
+
+
+def test_the_connections_thread_never_waits_for_a_reader(lab, backend):
+    lab.add_chassis("c")
+    with ovn.connect(lab.sb, lock=rwcache.RWLock(backend)) as site:
+        with site.agents.read() as agents:
+            for text in "abc":
+                site.set_description("c", text)  # a round trip through that thread
+            assert agents["c"].description == ""
+        site.sync(PATIENCE)
+        assert site.agents["c"].description == "c"
+
+
+def test_a_write_from_before_an_outage_does_not_end_it(lab, mirror):
+    def index(row):
+        if row.name == "during":
+            reloading.set()
+            assert go.wait(PATIENCE)
+
+    reloading, go = threading.Event(), threading.Event()
+    replica = mirror({"Chassis": ovn.Table([], key="name", indexes={"i": index})}, side_door(lab))
+    with replica.lock.read():
+        lab.add_chassis("before")
+        until_waiting(replica.lock, 1)
+        lab.daemons["sb"].control("ovsdb-server/remove-remote", f"punix:{lab.directory}/side.sock")
+        until(lambda: not replica.status().connected)
+        lab.add_chassis("during")
+        side_door(lab)
+        until(lambda: replica.status().backlog == 2)
+    assert reloading.wait(PATIENCE)
+    status, shown = replica.status(), list(replica["Chassis"].version(wait=False))
+    go.set()
+    assert (status.connected, status.problem, shown) == (False, "loading the database", ["before"])
+    until(lambda: replica.status().connected)
 
 
 def test_a_row_that_goes_returns_and_goes_behind_a_slow_reader_is_gone(lab):

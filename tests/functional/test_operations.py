@@ -10,7 +10,7 @@ import pytest
 from ovsdbapp.backend.ovs_idl import connection
 
 from rwcache import ovn
-from rwcache.ovn._commands import LAST_PING
+from rwcache.ovn._site.commands import LAST_PING
 from rwcache.ovn.sandbox import Sandbox
 from tests.functional.command import set_last_ping, set_northbound_counter
 from tests.functional.helpers import (
@@ -35,8 +35,8 @@ def forget_last_ping(lab, *sites):
     """Lift the limit on the rate of pings, and return once the sites know."""
 
     def knows(site):
-        with site._nb.lock:
-            (row,) = site._nb.idl.tables["NB_Global"].rows.values()
+        with site._pings._nb.lock:
+            (row,) = site._pings._nb.idl.rows("NB_Global").values()
             return not row.external_ids[LAST_PING]
 
     set_last_ping(lab, "")

@@ -14,8 +14,9 @@ import pytest
 import trustme
 
 from rwcache import ovn
+from rwcache._agents.views import AgentTransaction
 from rwcache.ovn._client import values
-from rwcache.ovn._nodes import Nodes
+from rwcache.ovn._site.nodes import Nodes
 from rwcache.ovn.sandbox import Sandbox
 from rwcache.ovn.sandbox._daemons import call
 from tests.functional.helpers import (
@@ -23,9 +24,11 @@ from tests.functional.helpers import (
     back_up,
     issue,
     listen_on_port,
+    listen_with_probes,
     restore,
     serve_schema,
     serve_tls,
+    serving,
     settle,
 )
 from tests.support import PATIENCE, python, until
@@ -67,7 +70,7 @@ def test_a_process_with_many_open_files_connects_and_reconnects(lab, site, caplo
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(values.RowType, "create"), (Nodes, "refresh"), (ovn.Site, "_apply")]
+    ("owner", "method"), [(values.RowType, "create"), (Nodes, "refresh"), (AgentTransaction, "put")]
 )
 def test_a_repeating_error_neither_spins_nor_floods(lab, monkeypatch, caplog, owner, method):
     def failing(*arguments):
@@ -115,18 +118,9 @@ def test_a_load_that_outlasts_the_servers_probe_keeps_its_connection(lab, monkey
         return refresh(*arguments)
 
     loads, refresh = [], Nodes.refresh
-    row = {"target": "ptcp:0:127.0.0.1", "inactivity_probe": 1000}
-    lab.transact(
-        {"op": "insert", "table": "Connection", "row": row, "uuid-name": "c"},
-        {"op": "update", "table": "SB_Global", "where": []}
-        | {"row": {"connections": ["named-uuid", "c"]}},
-    )
-    server = lab.daemons["sb"]
-    server.control("ovsdb-server/add-remote", "db:OVN_Southbound,SB_Global,connections")
-    until(lambda: "listening on port" in server.log.read_text())
-    port = server.log.read_text().split("listening on port ")[1].split()[0]
+    remote, server = listen_with_probes(lab, 1000), lab.daemons["sb"]
     monkeypatch.setattr(Nodes, "refresh", slow)
-    with ovn.connect(f"tcp:127.0.0.1:{port}") as site:
+    with ovn.connect(remote) as site:
         monkeypatch.undo()
         settle(lab, site.agents)
     assert len(loads) == 1
@@ -165,7 +159,6 @@ def test_a_schema_that_loses_a_column_is_named_until_it_is_back(lab, tmp_path):
         settle(lab, site.agents)
 
 
-@contextlib.contextmanager
 def meddler(lab, threads, path, method, reply):
     """Passes all on to the real server, but answers one method with the chunks of `reply`."""
 
@@ -183,16 +176,7 @@ def meddler(lab, threads, path, method, reply):
                     answer += server.recv(1 << 16)
                 client.sendall(answer)
 
-    def accept():
-        with contextlib.suppress(OSError):
-            while True:
-                threads.start(serve, listener.accept()[0])
-
-    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
-        accepting = threads.start(accept)
-        yield f"unix:{path}"
-        listener.shutdown(socket.SHUT_RDWR)
-        accepting.result(PATIENCE)
+    return serving(threads, path, serve)
 
 
 def endless(start, filling):

@@ -26,7 +26,7 @@ def alive(site):
 
 @pytest.fixture
 def remote_site(lab):
-    with ovn.connect(side_door(lab)) as site:
+    with ovn.connect(side_door(lab), down_after=0.5) as site:
         yield site
 
 
@@ -127,8 +127,7 @@ def test_a_dead_python_agent_stays_down_beside_a_live_controller(lab, remote_sit
     with lab.transaction() as changes:
         changes.set_nb_cfg(2)
         changes.update_chassis("c", nb_cfg=2, heartbeat=time.time())
-    settle(lab, remote_site.agents)
-    assert alive(remote_site) == {"c": True, "m": False}
+    until(lambda: alive(remote_site) == {"c": True, "m": False})
     with outage(lab, lambda: remote_site.status().connected), ovn.connect(lab.sb) as newcomer:
         assert alive(newcomer) == {"c": True, "m": False}
     assert alive(remote_site) == {"c": True, "m": False}
@@ -144,15 +143,6 @@ def test_a_python_agent_needs_a_live_controller(lab, site):
     )
     settle(lab, site.agents)
     assert alive(site) == {"c": False, "m": False}
-
-
-def test_liveness_follows_nb_cfg_up_and_down(lab, site):
-    lab.add_chassis("old", heartbeat=LONG_AGO)
-    lab.add_chassis("recent")
-    for nb_cfg, expected in ((1, True), (2, False), (50, False), (0, True)):
-        lab.set_nb_cfg(nb_cfg)
-        settle(lab, site.agents)
-        assert alive(site) == {"old": expected, "recent": True}
 
 
 def test_the_registry_follows_the_ids_in_the_row(lab, site):
@@ -190,7 +180,8 @@ def test_an_impossible_timestamp_is_no_heartbeat(lab, site, milliseconds):
     assert site.agents["c"].heartbeat_at is None
 
 
-def test_a_vpn_agent_lives_beside_the_metadata_agent(lab, site):
+def test_a_vpn_agent_lives_beside_the_metadata_agent(lab, remote_site):
+    site = remote_site
     lab.add_chassis("c", metadata_id="m", vpn_id="v", heartbeat=LONG_AGO)
     settle(lab, site.agents)
     site.set_description("v", "tunnels")
@@ -199,8 +190,7 @@ def test_a_vpn_agent_lives_beside_the_metadata_agent(lab, site):
         with lab.transaction() as changes:
             changes.set_nb_cfg(nb_cfg)
             changes.update_chassis("c", nb_cfg=nb_cfg, metadata_id="m")
-        settle(lab, site.agents)
-    assert alive(site) == {"c": True, "m": True, "v": False}
+    until(lambda: alive(site) == {"c": True, "m": True, "v": False})
     assert site.delete_agent("v")
     assert alive(site) == {"c": True, "m": True}
 
@@ -226,24 +216,6 @@ def test_a_heartbeat_from_the_future_proves_nothing(lab):
         settle(lab, site.agents)
         for agent in site.agents:
             assert time.time() < agent.expires_at <= time.time() + 1000
-
-
-def test_an_agent_that_has_just_registered_gets_time_to_answer(lab, site):
-    lab.set_nb_cfg(50)
-    lab.add_chassis("c", metadata_id="m", vpn_id="v")
-    settle(lab, site.agents)
-    start = time.time()
-    lab.restart_chassis("c")
-    lab.update_chassis("c", external_ids={"neutron:ovn-vpnagent-sb-cfg": "0"})
-    settle(lab, site.agents)
-    deadlines = {agent.id: agent.expires_at for agent in site.agents}
-    assert all(start + 75 <= deadlines[key] <= time.time() + 75 for key in "cmv")
-    # The controller's later answers do not keep a Python agent alive that never answers.
-    for nb_cfg in (50, 51):
-        lab.set_nb_cfg(nb_cfg)
-        lab.update_chassis("c", nb_cfg=nb_cfg, heartbeat=start + (nb_cfg - 50) * 4)
-        settle(lab, site.agents)
-    assert site.agents["m"].expires_at == pytest.approx(deadlines["m"], abs=1, rel=0)
 
 
 def test_an_id_that_two_rows_claim_harms_neither(lab, site):

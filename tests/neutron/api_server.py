@@ -218,6 +218,9 @@ def test_deletes_that_a_stalled_worker_missed_can_be_repeated(cloud):
         # The filler is many strings, because python-ovs takes quadratic time over a long one.
         filler = {f"filler-{number}": "x" * 1000 for number in range(400)}
         cloud.lab.update_chassis("busy", external_ids=filler)
+        # The other workers must have read it, or their announcements would cancel too.
+        cloud.lab.add_chassis("marker")
+        until(lambda: all("marker" in listed(worker) for worker in (cloud.stock[0], cloud.ours[0])))
         for name in names:
             cloud.ours[0].expect("DELETE", f"agents/{name}")
     add(cloud, "later")
@@ -225,9 +228,9 @@ def test_deletes_that_a_stalled_worker_missed_can_be_repeated(cloud):
         until(lambda worker=worker: not any(listed(worker)[name]["alive"] for name in names))
     wait_until_gone([cloud.stock[0], cloud.ours[0]], *names)
     with ovn.connect(cloud.lab.sb) as site:
-        for name in [*names, "busy", "later"]:
+        for name in [*names, "busy", "marker", "later"]:
             site.delete_agent(name)
-    wait_until_gone(cloud.everyone, *names, "busy", "later")
+    wait_until_gone(cloud.everyone, *names, "busy", "marker", "later")
 
 
 @pytest.fixture(scope="module")

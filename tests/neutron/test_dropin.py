@@ -6,10 +6,11 @@ import time
 import pytest
 from neutron import manager
 
-from benchmarks.shared.neutron_site import worker
 from rwcache import ovn
+from rwcache.ovn.sandbox import Sandbox
 from tests.functional.helpers import METADATA_COUNTER, delete_row, outage, relink, side_door
 from tests.neutron.release import LISTS_NEUTRON_AGENTS, MATCHES_SUBSTRINGS
+from tests.neutron.worker import worker
 from tests.support import PATIENCE, until
 
 CONTROLLERS = ("OVN Controller agent", "OVN Controller Gateway agent")
@@ -286,3 +287,28 @@ def test_the_drop_in_and_the_registry_agree_with_stock_neutron(lab, neutron_agen
         for filters in FILTERS:
             assert outcome(ours, filters) == outcome(stock, filters), filters
         assert {agent.id: agent.as_dict() for agent in site.agents} == outcome(stock, {})
+
+
+@pytest.mark.parametrize("with_drop_in", [False, True])
+def test_a_worker_on_a_busy_follower_forgets_every_deleted_agent(
+    request, neutron_agent, with_drop_in
+):
+    if with_drop_in:
+        request.getfixturevalue("plugin")
+    with Sandbox(cluster=True) as lab:
+        leader = lab.leader()
+        follower = next(name for name in ("sb1", "sb2", "sb3") if name != leader)
+        for name in ("a", "b"):
+            lab.add_chassis(name, metadata_id=f"{name}-m")
+        with (
+            worker(lab.remote(follower), lab.nb) as driver,
+            ovn.connect([lab.remote(leader), lab.remote(follower)]) as site,
+        ):
+            until(lambda: len(driver.cache.agents) == 4)
+            lab.daemons[follower].pause()
+            catching_up = threading.Timer(0.7, lab.daemons[follower].resume)
+            catching_up.start()
+            for name in ("a", "b"):
+                site.delete_agent(name)
+            catching_up.join()
+            until(lambda: not driver.cache.agents)

@@ -5,7 +5,7 @@ import pytest
 from neutron import manager
 
 import rwcache.neutron
-from benchmarks.shared.neutron_site import worker
+from tests.neutron.worker import worker
 from tests.support import python, until
 
 
@@ -115,7 +115,7 @@ if sys.argv[3] == "eventlet":
     eventlet.monkey_patch()
 import time
 import rwcache.neutron
-from benchmarks.shared.neutron_site import worker
+from tests.neutron.worker import worker
 
 rwcache.neutron.install()
 for name in ("first", "second"):

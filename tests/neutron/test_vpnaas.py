@@ -26,7 +26,7 @@ def life_of_a_vpn_agent(*plugins):
     from neutron import manager
     from neutron_lib.plugins import constants, directory
 
-    from benchmarks.shared.neutron_site import worker
+    from tests.neutron.worker import worker
 
     for name in plugins:
         plugin = manager.NeutronManager.load_class_for_provider("neutron.service_plugins", name)

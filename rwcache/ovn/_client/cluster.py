@@ -1,11 +1,12 @@
 """Whether to follow a server, judging by what its _Server database says about it."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 from uuid import UUID
 
 from rwcache.ovn._client.values import Row
+from rwcache.ovn.errors import OvnError, UnreachableError, WrongDatabaseError
 
 # How many seconds members must go on reporting an older state before we believe in a restore.
 _WITH_LEADER = 3.0  # a new leader needs a moment to apply its log
@@ -21,42 +22,43 @@ class _Behind(NamedTuple):
 class Vetting:
     """We never go back to an older state than we have seen, unless the whole cluster has."""
 
-    def __init__(self, database: str, cluster: UUID | None, remotes: int) -> None:
+    def __init__(self, database: str, cluster: UUID | None, servers: int) -> None:
+        self.servers = servers  # how many we can ask
         self._database = database
         self._wanted = cluster
-        self._remotes = remotes
         self._cluster: UUID | None = None
         self._index = 0  # the furthest place in that cluster's log that we have seen
-        self._behind: dict[str, _Behind] = {}  # by remote, as of our last try
+        self._behind: dict[Hashable, _Behind] = {}  # by server, as of our last try
 
-    def objection(self, remote: str, databases: Iterable[Row]) -> str:
-        """Return why this server will not do, or ""."""
-        before = self._behind.pop(remote, None)
+    def objection(self, server: Hashable, databases: Iterable[Row]) -> OvnError | None:
+        """Return why this server will not do, or None."""
+        before = self._behind.pop(server, None)
         row = next((row for row in databases if row.name == self._database), None)
         if row is None:
-            return f"it does not serve {self._database}"
+            return WrongDatabaseError(f"it does not serve {self._database}")
         if row.model == "relay":  # which has no cluster id or index of its own
-            return "" if row.schema and row.connected else "the relay has lost its source"
+            is_ready = row.schema and row.connected
+            return None if is_ready else UnreachableError("the relay has lost its source")
         if row.model == "clustered" and not (row.schema and row.connected):
-            return "it is cut off from its cluster"
+            return UnreachableError("it is cut off from its cluster")
         if self._wanted not in (None, row.cid):
-            return f"it is no member of the cluster {self._wanted}"
+            return WrongDatabaseError(f"it is no member of the cluster {self._wanted}")
         if row.model != "clustered" or row.index is None:
-            return ""
+            return None
         if row.cid == self._cluster and row.index < self._index:
             since = before.since if before else time.monotonic()
-            self._behind[remote] = _Behind(row.sid, since, row.leader)
+            self._behind[server] = _Behind(row.sid, since, row.leader)
             if not self._was_restored(row.leader):
-                return (
+                return UnreachableError(
                     f"its data is older than what we have seen (index {row.index}, not "
                     f"{self._index}): it lags, or the cluster was restored from a backup"
                 )
         self._cluster, self._index = row.cid, row.index
         self._behind.clear()
-        return ""
+        return None
 
-    def unreachable(self, remote: str) -> None:
-        self._behind.pop(remote, None)
+    def unreachable(self, server: Hashable) -> None:
+        self._behind.pop(server, None)
 
     def _was_restored(self, asking_leader: bool) -> bool:
         def witnesses(seconds: float) -> int:
@@ -66,6 +68,6 @@ class Vetting:
         has_leader = any(each.is_leader for each in self._behind.values())
         if has_leader and not asking_leader:
             return False  # the leader has the newest of the old states
-        if has_leader and 2 * witnesses(_WITH_LEADER) > self._remotes:
+        if has_leader and 2 * witnesses(_WITH_LEADER) > self.servers:
             return True
-        return 2 * witnesses(_WITHOUT_LEADER) >= self._remotes
+        return 2 * witnesses(_WITHOUT_LEADER) >= self.servers

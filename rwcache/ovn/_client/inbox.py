@@ -8,8 +8,10 @@ import time
 from rwcache.ovn._client.jsonrpc import READ_SIZE, Decoder
 from rwcache.ovn._client.remotes import Remote, describe, explain
 from rwcache.ovn._client.values import Json
+from rwcache.ovn.errors import OvnError, UnreachableError
 
 NOT_NOW = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
+_BYTES_A_TURN = 4 << 20  # so that a message without end cannot hold the thread
 
 
 class Inbox:
@@ -18,36 +20,58 @@ class Inbox:
         self.arriving_since: float | None = None
         self._remote = remote
         self._decoder = Decoder()
-        self._buffer = memoryview(bytearray(READ_SIZE))
-        self._has_answered = self._is_drained = False
+        self._has_answered = False
         self._midway_since: float | None = None
 
-    def read(self, sock: socket.socket) -> int:
-        """Return how many bytes came. Raise OSError, or ValueError on junk."""
-        if self._is_drained:  # spares a system call, after which we would wait for the GIL
-            self._is_drained = False
-            raise BlockingIOError
-        size = sock.recv_into(self._buffer)
-        if not size:
-            raise ConnectionResetError("the server closed the connection")
+    @property
+    def is_midway(self) -> bool:
+        return self._midway_since is not None
+
+    def read(self, sock: socket.socket) -> bool:
+        """Take what is there, and return whether there was any. Raise OSError or ValueError."""
+        total = 0
+        while total < _BYTES_A_TURN:
+            # A large buffer is dear to make, but beside busy threads each read waits for the GIL.
+            size = _BYTES_A_TURN // 4 if self.is_midway else READ_SIZE
+            try:
+                data = sock.recv(size)
+            except NOT_NOW:
+                break
+            except OSError:
+                if self.messages:  # they go first, and the next read fails too
+                    break
+                raise
+            if not data:
+                if self.messages:
+                    break
+                raise ConnectionResetError("the server closed the connection")
+            total += len(data)
+            self._take(data)
+            # This spares a system call, after which we would wait for the GIL. TLS gives one
+            # record at a time, so there a short read does not mean that no more has come.
+            if len(data) < size and not self.is_midway and not self._remote.tls:
+                break
+        return total > 0
+
+    def _take(self, data: bytes) -> None:
         now = time.monotonic()
-        whole = self._decoder.feed(bytes(self._buffer[:size]))
-        self._is_drained = size < READ_SIZE and not self._decoder.is_midway
+        whole = self._decoder.feed(data)
+        is_midway = self._decoder.is_midway
         if whole or self._midway_since is None:
-            self._midway_since = time.monotonic() if self._decoder.is_midway else None
-        if self.arriving_since is None and (
-            self._decoder.is_midway or any(m.get("method") not in (None, "echo") for m in whole)
-        ):
+            self._midway_since = now if is_midway else None
+        if self.arriving_since is None and is_midway:
             self.arriving_since = now
-        self._has_answered |= bool(whole)
-        self.messages.extend(whole)
-        return size
+        for message in whole:
+            self._has_answered = True
+            self.messages.append(message)
+            if self.arriving_since is None and message.get("method") not in (None, "echo"):
+                self.arriving_since = now
 
     def handed_on(self) -> None:
         if not self.messages:
             self.arriving_since = self._midway_since
 
-    def explain(self, error: Exception) -> str:
+    def explain(self, error: Exception) -> OvnError:
         if self._has_answered:
-            return f"lost {self._remote.text}: {describe(error)}"
-        return str(explain(self._remote, error))
+            return UnreachableError(f"lost {self._remote.text}: {describe(error)}")
+        return explain(self._remote, error)

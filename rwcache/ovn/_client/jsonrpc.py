@@ -9,9 +9,14 @@ from typing import Any, Self
 
 from rwcache.ovn._client.remotes import Remote
 
-READ_SIZE = 1 << 18
+READ_SIZE = 1 << 16
 MOST_BYTES = 1 << 30  # in one message; 50,000 chassis load in under 40 MB
 MOST_DEPTH = 100  # real messages nest about ten deep
+
+# A server may probe after one silent second, and hang up after two. Its probe can be stuck behind
+# a long answer, so a client that waits for one speaks up unasked, this often.
+KEEP_ALIVE = 0.4
+ECHO = '{"id":"echo","method":"echo","params":[]}'  # python-ovs ignores the reply to this id
 
 _START = re.compile(r"[ \t\r\n]*")
 _NOT_SYNTAX = bytes(set(range(256)) - set(b'"[]{}'))
@@ -39,6 +44,8 @@ class Decoder:
 
     def feed(self, data: bytes) -> list[dict[str, Any]]:
         """Return the objects that are now complete. Raise ValueError on anything but JSON."""
+        if not self._parts and (messages := self._whole_messages(data)):
+            return messages
         whole = self._count_endings(data)
         text = self._utf8.decode(data)
         objects = []
@@ -60,6 +67,23 @@ class Decoder:
             if self._size > self._most_bytes:
                 raise ValueError(f"the answer is longer than {self._most_bytes >> 20:,} MiB")
         return objects
+
+    def _whole_messages(self, data: bytes) -> list[dict[str, Any]]:
+        """Nearly every read brings a few small messages and no half. For all else, return []."""
+        if data[:1] != b"{" or data.count(b"{") != data.count(b"}"):
+            return []
+        messages = []
+        try:
+            for piece in data.replace(b"}{", b"}\xff{").split(b"\xff"):  # no byte of UTF-8
+                if piece.count(b"[") + piece.count(b"{") > MOST_DEPTH:
+                    return []
+                message, end = self._json.raw_decode(text := piece.decode())
+                if end < len(text) or type(message) is not dict:
+                    return []
+                messages.append(message)
+        except ValueError:  # as when a cut fell inside a string
+            return []
+        return messages
 
     def _count_endings(self, data: bytes) -> int:
         if self._escaping or b"\\" in data:
@@ -110,8 +134,12 @@ class Client:
     def call(self, method: str, *params: object) -> Any:
         self._arm()
         self._socket.sendall(json.dumps({"id": 0, "method": method, "params": params}).encode())
+        spoke_at = time.monotonic()
         while True:
             self._arm()
+            if self._decoder.is_midway and time.monotonic() > spoke_at + KEEP_ALIVE:
+                self._socket.sendall(ECHO.encode())
+                spoke_at = time.monotonic()
             data = self._socket.recv(READ_SIZE)
             if not data:
                 raise ConnectionResetError("the server closed the connection")

@@ -11,18 +11,23 @@ import time
 from importlib import metadata
 from typing import Any, TypeAlias
 
-from ovs.db import error as ovs_error
 from ovsdbapp import exceptions
 from ovsdbapp.backend.ovs_idl import command, connection, idlutils, transaction
 
 from rwcache.ovn._client import python_ovs
 from rwcache.ovn._client import schema as _schema
+from rwcache.ovn._client.conditions import Where
+from rwcache.ovn._client.jsonrpc import KEEP_ALIVE
+from rwcache.ovn._client.monitor import Monitor
 from rwcache.ovn._client.remotes import Remote
+from rwcache.ovn._client.servers import Servers
 from rwcache.ovn._client.tables import Listener, Tables
 from rwcache.ovn._client.values import Json
 from rwcache.ovn.errors import (
+    ClosedError,
     OperationError,
     OvnError,
+    RefusedError,
     SchemaError,
     UnreachableError,
     WrongDatabaseError,
@@ -32,8 +37,11 @@ Connection: TypeAlias = connection.Connection
 
 CLOSE_TIME = 5.0
 _DRAIN_PAUSE = 0.001
-_KEEP_ALIVE = 0.4  # a server may probe after one silent second, and hang up after two
 _CLOSED = "the connection was closed"
+
+
+class ReadOnlyError(RefusedError):
+    """The server takes no changes, as the backup in an active-backup pair does not."""
 
 
 class _OwnConnection(Connection):
@@ -57,14 +65,16 @@ class _OwnConnection(Connection):
 
     def interrupt(self) -> None:
         """Connection.stop() can block for ever on its transaction queue."""
-        self.idl.closing, self.is_running = True, False
+        self.is_running = False
+        self.idl.monitor.is_closed = True
         os.close(self._trigger)
+        self.idl.servers.abandon()
 
     def release(self) -> None:
         self.idl.close()
         while self.callers:  # the queue holds one transaction; the others wait to get in
             if (abandoned := self.txns.get_nowait()) is not None:
-                abandoned.results.put(idlutils.ExceptionResult(OperationError(_CLOSED), ""))
+                abandoned.results.put(idlutils.ExceptionResult(ClosedError(_CLOSED), ""))
             time.sleep(_DRAIN_PAUSE)
         self._queue_pipe.alertin.close()
         self._queue_pipe.alertout.close()
@@ -78,25 +88,22 @@ class Link:
         self,
         remotes: list[Remote],
         database: _schema.Database,
-        deadline: float,
+        deadline: float | None,
         probe_interval: float,
     ) -> None:
-        self._answered, schema = _schema.fetch(remotes, database, deadline)
-        at = remotes.index(self._answered)
-        try:
-            self._idl = python_ovs.OwnIdl(
-                remotes[at:] + remotes[:at], database, schema, probe_interval
-            )
-        except (ovs_error.Error, ValueError) as error:
-            where, cause = self._answered.text, getattr(error, "msg", error)
-            raise SchemaError(f"python-ovs cannot use the schema at {where}: {cause}") from error
+        """With a deadline, first find a server that has the database, or raise why none has."""
+        first, types = None, _schema.Types()
+        if deadline is not None:
+            first, types = _schema.fetch(remotes, database, deadline)
+        servers = Servers(remotes, database.name, first)
+        self._idl = python_ovs.OwnIdl(servers, Monitor(database, types), probe_interval)
         self.connection = _OwnConnection(self._idl)
         self._is_probed = any(not isinstance(remote.address, str) for remote in remotes)
         self._stopped = threading.Event()
         self._threads: list[threading.Thread] = []
 
-    def start(self, deadline: float) -> None:
-        """Return once the tables are loaded."""
+    def start(self, deadline: float | None) -> None:
+        """With a deadline, return once the tables are loaded."""
         self.connection.start()
         self.connection.thread.name = "rwcache-idl"
         self._threads.append(self.connection.thread)
@@ -104,10 +111,21 @@ class Link:
             thread = threading.Thread(target=self._keep_alive, name="rwcache-echo", daemon=True)
             thread.start()
             self._threads.append(thread)
+        if deadline is None:
+            return
         settled = self._idl.settled.wait(max(deadline - time.monotonic(), 0))
         if not self._idl.has_loaded:
-            late = "" if settled else f"{self._answered.text} did not send its database in time"
+            if fatal := self._idl.fatal_error():
+                raise fatal
+            late = "" if settled else f"{self._idl.remote()} did not send its database in time"
             raise UnreachableError(": ".join(filter(None, (late, self._idl.problem()))))
+
+    def set_where(self, table: str, where: Where) -> None:
+        """Raise SchemaError if the clauses are known not to fit the schema."""
+        self._idl.monitor.set_where(table, where)
+        if isinstance(self._idl.fatal_error(), SchemaError):  # the former clauses may have been it
+            self._idl.servers.forget_errors()
+        wake(self.connection)
 
     def stop(self) -> None:
         """Tell the threads to end."""
@@ -123,7 +141,7 @@ class Link:
             join(thread, time.monotonic() + CLOSE_TIME if deadline is None else deadline)
 
     def _keep_alive(self) -> None:
-        while not self._stopped.wait(_KEEP_ALIVE):
+        while not self._stopped.wait(KEEP_ALIVE):
             self._idl.keep_alive()
 
 
@@ -131,6 +149,16 @@ def join(thread: threading.Thread, deadline: float) -> None:
     """A finaliser can call `close` on any thread, even on one of ours."""
     if thread is not threading.current_thread():
         thread.join(max(deadline - time.monotonic(), 0))
+
+
+def wake(link: Connection) -> None:
+    """Have the connection's thread take a turn. This never waits.
+
+    ovsdbapp skips a None in its queue. If the queue is full, the thread is awake already.
+    """
+    if link.is_running:
+        with contextlib.suppress(queue.Full, OSError, ValueError):  # the others: it has just ended
+            link.txns.put(None, block=False)
 
 
 def connection_of(api: object) -> Connection | None:
@@ -201,8 +229,8 @@ class _Transaction(transaction.Transaction):
         callers = self._link.callers if self._own else set()
         try:
             callers.add(self)
-            if self._own and self._link.idl.closing:
-                raise OperationError(_CLOSED)
+            if self._own and self._link.idl.monitor.is_closed:
+                raise ClosedError(_CLOSED)
             self._link.txns.put(self, timeout=self.time_remaining())
             result = self.results.get(timeout=self.time_remaining())
         except (queue.Full, queue.Empty):
@@ -216,12 +244,18 @@ class _Transaction(transaction.Transaction):
         link_idl = self._link.idl
         if self._own:
             link_idl.committing = True
+        read_only: set[Remote] = set()
         try:
             while not self.timeout_exceeded():
-                with contextlib.suppress(exceptions.TimeoutException):
+                try:
                     if python_ovs.tables_of(link_idl).in_sync():
                         return super().do_commit()
                     idlutils.wait_for_change(link_idl, self.time_remaining())
+                except exceptions.TimeoutException:
+                    pass
+                except ReadOnlyError:
+                    if not self._own or not link_idl.leave_read_only(read_only):
+                        raise
             raise TimeoutError
         finally:
             if self._own:

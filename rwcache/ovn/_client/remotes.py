@@ -9,8 +9,8 @@ import re
 import socket
 import ssl
 import sys
-from collections.abc import Iterable
-from typing import NoReturn
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn
 from uuid import UUID
 
 from rwcache.ovn.errors import BadRemoteError, OvnError, TlsError, UnreachableError
@@ -74,16 +74,37 @@ class Remote:
     tls: TlsFiles | None = None
     cluster: UUID | None = None  # which the server must be a member of
     other_paths: tuple[str, ...] = ()  # where else a socket with a relative name may be
+    peer: tuple[int, tuple[Any, ...]] | None = None  # one of the host's addresses, and its family
 
-    def open(self, timeout: float) -> socket.socket:
-        """Raise OSError or TlsError."""
+    def resolve(self) -> list["Remote"]:
+        """Return a remote for each address that the host has now. Raise OSError if it has none."""
+        if isinstance(self.address, str) or self.peer is not None:
+            return [self]
+        found = socket.getaddrinfo(*self.address, type=socket.SOCK_STREAM)
+        peers = dict.fromkeys((family, address) for family, *_, address in found)
+        return [dataclasses.replace(self, peer=peer) for peer in peers]
+
+    def open(
+        self, timeout: float, before_connect: Callable[[socket.socket], None] = lambda _: None
+    ) -> socket.socket:
+        """Connect to the first address that accepts. Raise OSError or TlsError."""
         if isinstance(self.address, str):
             paths = (self.address, *self.other_paths)
             return _open_unix(next(filter(_is_socket, paths), self.address), timeout)
+        if self.peer is None:
+            *others, last = self.resolve()
+            for each in others:
+                with contextlib.suppress(OSError):
+                    return each.open(timeout, before_connect)
+            return last.open(timeout, before_connect)
         context = self.tls.context(self.text) if self.tls else None  # the files get renewed
-        sock = socket.create_connection(self.address, timeout)
+        family, address = self.peer
+        sock = socket.socket(family)
         try:
+            sock.settimeout(timeout)
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            before_connect(sock)
+            sock.connect(address)
             if context is None:
                 return sock
             return context.wrap_socket(sock, server_hostname=self.address[0].partition("%")[0])

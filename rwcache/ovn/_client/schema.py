@@ -1,10 +1,10 @@
 """Which columns we monitor, and the first talk with a server, which finds out if it has them."""
 
 import dataclasses
-import math
 import time
 from collections.abc import Collection, Mapping
 
+from rwcache.ovn._client.conditions import Where
 from rwcache.ovn._client.jsonrpc import Client, RpcError
 from rwcache.ovn._client.remotes import Remote, explain
 from rwcache.ovn._client.values import Json
@@ -20,6 +20,7 @@ _RETRY_PAUSE = 0.1
 _MOST_BYTES = 16 << 20  # OVN's schemas have under 50 kB
 
 Columns = Mapping[str, Collection[str]]
+Types = dict[str, dict[str, Json]]  # by table and column, as a schema writes them
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Database:
     name: str
     port: int
     columns: Columns
+    where: Mapping[str, Where] = dataclasses.field(default_factory=dict)  # to begin with
 
 
 # The least that agents can be read from. An application's own IDL need have no more.
@@ -57,38 +59,47 @@ def require(present: Columns, wanted: Columns, where: str) -> None:
         raise SchemaError(f"{where} lacks {', '.join(missing)}")
 
 
-def column_types(schema: Json, wanted: Columns, where: str) -> dict[str, dict[str, Json]]:
-    """Return the types of the wanted columns, by table. Raise SchemaError if one is missing."""
+def column_types(schema: Json, wanted: Columns, where: str) -> Types:
+    """Return the types of all columns of the wanted tables. Raise SchemaError if one is missing."""
     present = {name: table["columns"] for name, table in schema["tables"].items()}
     require(present, wanted, where)
-    return {table: {c: present[table][c]["type"] for c in wanted[table]} for table in wanted}
+    return {table: {name: c["type"] for name, c in present[table].items()} for table in wanted}
 
 
 class _NotReady(UnreachableError):
     """A slow server, or a cluster member or relay that has not caught up: worth another try."""
 
 
-def fetch(remotes: list[Remote], database: Database, deadline: float) -> tuple[Remote, Json]:
-    """Return the first remote that serves the database, and its schema."""
-    patience = FIRST_PATIENCE if len(remotes) > 1 else math.inf
+def fetch(remotes: list[Remote], database: Database, deadline: float) -> tuple[Remote, Types]:
+    """Return the first server that has the database, and the types in its wanted tables."""
+    patience = FIRST_PATIENCE
     while True:
         errors: list[OvnError] = []
         for number, remote in enumerate(remotes):
-            # A silent server must leave time for the others.
-            share = (deadline - time.monotonic()) / (len(remotes) - number)
             try:
-                return remote, _ask(remote, database, max(min(share, patience), 0.01))
-            except OvnError as error:
-                errors.append(error)
+                servers = remote.resolve()
+            except OSError as error:
+                errors.append(explain(remote, error))
+                continue
+            is_alone = len(remotes) == len(servers) == 1
+            for tried, server in enumerate(servers):
+                # A silent server must leave time for the others.
+                left = len(servers) - tried + len(remotes) - number - 1
+                share = (deadline - time.monotonic()) / left
+                timeout = share if is_alone else min(share, patience)
+                try:
+                    return server, _ask(server, database, max(timeout, 0.01))
+                except OvnError as error:
+                    errors.append(error)
         may_recover = any(isinstance(error, _NotReady) for error in errors)
         if not may_recover or time.monotonic() + _RETRY_PAUSE >= deadline:
             telling = (type(e) for e in errors if type(e) not in (UnreachableError, _NotReady))
-            raise next(telling, UnreachableError)("; ".join(map(str, errors)))
+            raise next(telling, UnreachableError)("; ".join(dict.fromkeys(map(str, errors))))
         patience *= 2
         time.sleep(_RETRY_PAUSE)
 
 
-def _ask(remote: Remote, database: Database, timeout: float) -> Json:
+def _ask(remote: Remote, database: Database, timeout: float) -> Types:
     try:
         with Client(remote, timeout, _MOST_BYTES) as client:
             served = client.call("list_dbs")
@@ -98,7 +109,9 @@ def _ask(remote: Remote, database: Database, timeout: float) -> Json:
             schema = client.call("get_schema", database.name)
             if remote.cluster is not None:
                 _check_cluster(client, remote, database)
-        column_types(schema, database.columns, f"the {database.name} schema at {remote.text}")
+        return column_types(
+            schema, database.columns, f"the {database.name} schema at {remote.text}"
+        )
     except RpcError as error:
         raise _NotReady(f"{remote.text} is not ready: {error}") from None
     except TimeoutError as error:
@@ -107,7 +120,6 @@ def _ask(remote: Remote, database: Database, timeout: float) -> Json:
         raise explain(remote, error) from error
     except (TypeError, LookupError, AttributeError) as error:
         raise UnreachableError(f"{remote.text} is not an OVSDB server") from error
-    return schema
 
 
 def _check_cluster(client: Client, remote: Remote, database: Database) -> None:

@@ -4,8 +4,10 @@ from collections.abc import Collection, Mapping
 from typing import Any, Protocol
 from uuid import UUID
 
+from rwcache.ovn._client.remotes import Remote
 from rwcache.ovn._client.schema import Columns
 from rwcache.ovn._client.values import Column, Row, RowType
+from rwcache.ovn.errors import OvnError
 
 # One of our Rows, or on an application's connection one of python-ovs's, which goes on changing.
 SourceRow = Any
@@ -21,10 +23,25 @@ class Listener(Protocol):
         """The tables hold a committed state. With `reload`, any row may have changed unnoted."""
 
 
+class Barrier(Protocol):
+    passed: int
+
+    def ask(self) -> int:
+        """Return a ticket. Once `passed` reaches it, the tables have all that the server has now.
+
+        The connection's thread must be woken.
+        """
+
+
 class Tables(Protocol):
     """The client's copy of a database. Only the connection's thread may read its rows."""
 
     listeners: list[Listener]
+    is_merging: bool  # the rows that were noted since the last `collect` are of several updates
+    has_more: bool  # another update is in hand, so this `collect` is not the last of the turn
+
+    @property
+    def barrier(self) -> Barrier: ...
 
     def database(self) -> str: ...
 
@@ -50,5 +67,13 @@ class Tables(Protocol):
 
     def remote(self) -> str: ...
 
+    def remotes(self) -> list[str]: ...
+
+    def server(self) -> Remote | None:
+        """The very server that is in use, with its TLS files. Only our own connections know it."""
+
     def problem(self) -> str:
         """Why we are not in sync, if that is known."""
+
+    def fatal_error(self) -> OvnError | None:
+        """That problem, if it is known to be more than an outage."""

@@ -3,13 +3,24 @@
 import bisect
 import types
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeGuard
 from uuid import UUID
 
 Json = Any
 
 
-class Row:
+UUID_NAMES = ("uuid", "_uuid")  # by which a row's own UUID can stand where a column does
+
+
+class _Fields:
+    """Has the dict that makes reading a column as quick as reading any attribute."""
+
+
+_fields_of: Callable[[_Fields], dict[str, Any]] = vars(_Fields)["__dict__"].__get__
+_set_fields: Callable[[_Fields, dict[str, Any]], None] = vars(_Fields)["__dict__"].__set__
+
+
+class Row(_Fields):
     """One row at one moment: `uuid`, and its columns as attributes.
 
     A reference is a UUID, an optional value is that value or None, a set is a sorted tuple, and
@@ -18,12 +29,26 @@ class Row:
 
     uuid: UUID
 
-    def __init__(self, fields: dict[str, Any]) -> None:
-        object.__setattr__(self, "__dict__", fields)
+    def __new__(cls, fields: Mapping[str, Any]) -> "Row":
+        return _row({k: _read_only(dict(v)) if _is_map(v) else v for k, v in fields.items()})
+
+    def as_dict(self) -> dict[str, Any]:
+        """Return `uuid` and the columns in a new dict, in which each map is a new dict too."""
+        return {k: dict(v) if _is_map(v) else v for k, v in _fields_of(self).items()}
 
     if TYPE_CHECKING:
 
         def __getattr__(self, column: str) -> Any: ...
+
+    else:
+
+        @property
+        def __dict__(self):
+            """What `vars` gives. All readers share a row, so it must not be the real dict."""
+            return types.MappingProxyType(_fields_of(self))
+
+    def __dir__(self) -> list[str]:
+        return [*dir(Row), *_fields_of(self)]
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"cannot set {name!r}: a row is immutable")
@@ -32,24 +57,35 @@ class Row:
         raise AttributeError(f"cannot delete {name!r}: a row is immutable")
 
     def __eq__(self, other: object) -> bool:
-        return vars(self) == vars(other) if isinstance(other, Row) else NotImplemented
+        return _fields_of(self) == _fields_of(other) if isinstance(other, Row) else NotImplemented
 
     def __hash__(self) -> int:
         return hash(self.uuid)
 
     def __repr__(self) -> str:
-        return f"Row({', '.join(f'{name}={value!r}' for name, value in _thaw(self).items())})"
+        return f"Row({', '.join(f'{k}={v!r}' for k, v in Row.as_dict(self).items())})"
 
-    def __reduce__(self) -> tuple[Callable[..., "Row"], tuple[dict[str, Any]]]:
-        return _freeze, (_thaw(self),)  # a read-only mapping cannot be pickled
-
-
-def _thaw(row: Row) -> dict[str, Any]:
-    return {k: dict(v) if isinstance(v, Mapping) else v for k, v in vars(row).items()}
+    def __reduce__(self) -> tuple[type["Row"], tuple[dict[str, Any]]]:
+        return Row, (Row.as_dict(self),)  # a read-only mapping cannot be pickled
 
 
-def _freeze(fields: dict[str, Any]) -> Row:
-    return Row({k: _read_only(v) if isinstance(v, dict) else v for k, v in fields.items()})
+_freeze = Row  # which the pickles of releases 0.2 and 1.0 name
+
+
+def _row(fields: dict[str, Any]) -> Row:
+    """The row takes the dict over."""
+    row = object.__new__(Row)
+    _set_fields(row, fields)
+    return row
+
+
+def _is_map(value: object) -> TypeGuard[Mapping[Any, Any]]:
+    return isinstance(value, Mapping)
+
+
+def is_storable(text: str) -> bool:
+    """ovsdb-server hangs up on a client that sends a NUL or half a surrogate pair."""
+    return not any(c == "\0" or "\ud800" <= c <= "\udfff" for c in text)
 
 
 _NO_PAIRS: Mapping[Any, Any] = types.MappingProxyType({})
@@ -173,10 +209,17 @@ class RowType:
         fields["uuid"] = uuid
         return self._fill(fields, data, patch=False)
 
+    def narrow(self, row: Row) -> Row:
+        """Return a row without the columns that are not ours."""
+        fields = _fields_of(row)
+        if len(fields) == len(self._defaults):
+            return row
+        return _row({name: fields[name] for name in self._defaults})
+
     def apply(self, rows: dict[UUID, Row], uuid: UUID, change: Mapping[str, Json]) -> None:
         """Carry out the server's change to one row. An old server sends "old" and "new"."""
         if "modify" in change:
-            rows[uuid] = self._fill(vars(rows[uuid]).copy(), change["modify"], patch=True)
+            rows[uuid] = self._fill(_fields_of(rows[uuid]).copy(), change["modify"], patch=True)
             return
         for whole in ("initial", "insert", "new"):
             if whole in change:
@@ -194,4 +237,4 @@ class RowType:
                 except ValueError as error:
                     raise ValueError(f"the column {name} has {datum!r:.50}: {error}") from None
                 fields[name] = value
-        return Row(fields)
+        return _row(fields)

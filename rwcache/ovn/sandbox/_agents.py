@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from rwcache._agents.agent import AgentType
-from rwcache.ovn._rows import PYTHON_AGENTS
+from rwcache.ovn._site.rows import PYTHON_AGENTS
 from rwcache.ovn.errors import SandboxError
 from rwcache.ovn.sandbox._operations import Operation, change, select, set_keys, update
 

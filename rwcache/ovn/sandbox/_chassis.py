@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypedDict, Unpack
 
 from rwcache._agents.agent import AgentType
-from rwcache.ovn import _rows
+from rwcache.ovn._site import rows as _rows
 from rwcache.ovn.sandbox._operations import Operation, insert, ovsdb_map, set_keys
 
 Select = Callable[[str], list[dict[str, Any]]]
@@ -55,7 +55,15 @@ class ChassisChanges:
     def add_chassis(
         self, name: str, *, ports: Iterable[str] = (), **settings: Unpack[Settings]
     ) -> None:
-        """Add a chassis whose agents have just answered the latest ping, and ports bound to it."""
+        """Add a chassis whose agents have just answered the latest ping, and ports bound to it.
+
+        A running ovn-northd deletes those `ports`, since it knows none of them. The settings are:
+
+        - `host`, by default the name; `gateway`; `zones`; and `bridge_mappings`;
+        - `nb_cfg`, the agents' counter, and `heartbeat`, in seconds since the epoch;
+        - `metadata_id`, `neutron_agent_id` and `vpn_id`, each of which adds that agent;
+        - `external_ids`, for further keys of the Chassis_Private row.
+        """
         _check(settings)
         if isinstance(ports, str):
             raise TypeError(f"ports must be a collection, not the text {ports!r}")
@@ -116,6 +124,7 @@ class ChassisChanges:
         self._set_keys("Chassis_Private", name, "external_ids", ids)
 
     def remove_chassis(self, name: str) -> None:
+        """Delete both of its rows, as a controller does when it stops cleanly."""
         self._add("delete", "Chassis", name)
         self._add("delete", "Chassis_Private", name)
 

@@ -146,6 +146,7 @@ class Daemon:
         self._signal(signal.SIGSTOP)
 
     def resume(self) -> None:
+        """Let it go on after `pause`."""
         self._signal(signal.SIGCONT)
 
     def control(self, command: str, *arguments: str) -> str:

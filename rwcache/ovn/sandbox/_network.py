@@ -7,10 +7,11 @@ from rwcache.ovn.sandbox._operations import Operation, change, insert, ovsdb_map
 BRIDGE = "br-int"
 
 
-def port(name: str) -> list[Operation]:
-    """For the Northbound database."""
+def port(name: str, host: str) -> list[Operation]:
+    """For the Northbound database. As in Neutron, the port asks for its host by name."""
+    options = ovsdb_map({"requested-chassis": host})
     return [
-        insert("Logical_Switch_Port", {"name": name}, "port"),
+        insert("Logical_Switch_Port", {"name": name, "options": options}, "port"),
         insert("Logical_Switch", {"name": f"{name}-network", "ports": _named("port")}),
     ]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, Literal, Self, Unpack
 
 from rwcache._agents.agent import AgentType, agent_type
-from rwcache.ovn import _rows
+from rwcache.ovn._site import rows as _rows
 from rwcache.ovn.errors import SandboxError
 from rwcache.ovn.sandbox import _chassis, _network, _programs
 from rwcache.ovn.sandbox._agents import SimulatedAgent
@@ -58,10 +58,12 @@ class Sandbox:
 
     @property
     def nb(self) -> str:
+        """The Northbound remote."""
         return self.remote("nb")
 
     @property
     def directory(self) -> Path:
+        """The temporary folder, with the databases, sockets and logs."""
         return self._workspace.path
 
     @property
@@ -70,9 +72,11 @@ class Sandbox:
         return dict(self._workspace.daemons)
 
     def remote(self, server: str) -> str:
+        """Return the remote of one server, by its name in `daemons`."""
         return f"unix:{self._socket(server)}"
 
     def close(self) -> None:
+        """End every daemon and simulated agent, and remove the folder."""
         self._finalizer()  # first, since an agent may be waiting for a frozen server
         for agent in self._agents:
             agent.kill()
@@ -108,26 +112,32 @@ class Sandbox:
     def add_chassis(
         self, name: str, *, ports: Iterable[str] = (), **settings: Unpack[Settings]
     ) -> None:
+        """As `ChassisChanges.add_chassis`, in a transaction of its own."""
         with self.transaction() as changes:
             changes.add_chassis(name, ports=ports, **settings)
 
     def update_chassis(self, name: str, **settings: Unpack[Settings]) -> None:
+        """As `ChassisChanges.update_chassis`, in a transaction of its own."""
         with self.transaction() as changes:
             changes.update_chassis(name, **settings)
 
     def remove_chassis(self, name: str) -> None:
+        """As `ChassisChanges.remove_chassis`, in a transaction of its own."""
         with self.transaction() as changes:
             changes.remove_chassis(name)
 
     def restart_chassis(self, name: str) -> None:
+        """As `ChassisChanges.restart_chassis`, in a transaction of its own."""
         with self.transaction() as changes:
             changes.restart_chassis(name)
 
     def set_nb_cfg(self, nb_cfg: int) -> None:
+        """As `ChassisChanges.set_nb_cfg`, in a transaction of its own."""
         with self.transaction() as changes:
             changes.set_nb_cfg(nb_cfg)
 
     def ack(self, *names: str) -> None:
+        """As `ChassisChanges.ack`, in a transaction of its own."""
         with self.transaction() as changes:
             changes.ack(*names)
 
@@ -156,7 +166,11 @@ class Sandbox:
         bridge_mappings: str | None = None,
         external_ids: Mapping[str, str | None] | None = None,
     ) -> Daemon:
-        """Start a real ovn-controller, on a dummy switch, and return once its chassis is in."""
+        """Start a real ovn-controller, on a dummy switch, and return once its chassis is in.
+
+        `host` is by default the name. `external_ids` are further settings of the switch, such as
+        "ovn-remote", and `bridge_mappings` is text such as "physnet1:br-ex".
+        """
         label = f"hv{next(self._serial)}"  # `name` is any text, and no file name
         home = self.directory / label
         home.mkdir()
@@ -195,7 +209,10 @@ class Sandbox:
         type: AgentType = AgentType.METADATA,
         delay: float = 0.0,
     ) -> SimulatedAgent:
-        """Have a thread play an agent of this chassis, which answers pings `delay` seconds late."""
+        """Have a thread play an agent of this chassis, which answers pings `delay` seconds late.
+
+        With `type=AgentType.CONTROLLER`, it answers for a simulated chassis's controller.
+        """
         agent = SimulatedAgent(self.transact, chassis, agent_id, agent_type(type), delay)
         agent.start()
         self._agents.append(agent)
@@ -211,9 +228,13 @@ class Sandbox:
     # What chassis carry. These go through ovn-northd, and work on real and simulated chassis.
 
     def add_port(self, name: str, chassis: str) -> None:
-        """Add a VM's port, on a network of its own, and return once it is bound to the chassis."""
+        """Add a VM's port, on a network of its own, and return once it is bound to the chassis.
+
+        As in Neutron, the port asks for the chassis's host by name. This needs `northd=True`.
+        """
         (uuid,) = self._carriers([chassis])
-        self.transact(*_network.port(name), database="nb")
+        (found,) = self.transact(select("Chassis", ["hostname"], name=chassis))
+        self.transact(*_network.port(name, found["rows"][0]["hostname"]), database="nb")
         self._wait_for_row("Port_Binding", f"the port {name!r}", logical_port=name)
         if chassis in self._switches:
             bridge = select("Bridge", ["name"], name=_network.BRIDGE)
@@ -227,19 +248,36 @@ class Sandbox:
         """Add a router with a gateway on a physical network. The first chassis is the active one.
 
         Dummy switches cannot reach each other, so a real controller claims a gateway only if it
-        is the only candidate.
+        is the only candidate. If the first has no bridge mappings, it gets one for `network`.
+        This needs `northd=True`.
         """
         if isinstance(gateways, str):
             raise TypeError(f"gateways must be a collection, not the text {gateways!r}")
         if not (gateways := list(gateways)):
             raise ValueError("a router needs at least one gateway chassis")
         uuid, port = self._carriers(gateways)[0], _network.gateway_port(name)
+        self._map_if_unmapped(gateways[0], network)
         self.transact(*_network.router(name, gateways, network), database="nb")
         self._wait_for_row("Port_Binding", f"the router {name!r}", logical_port=port)
         if gateways[0] not in self._switches:
             self.transact(_network.claim(port, uuid))
         elif len(gateways) == 1:
             self._wait_for_row("Port_Binding", f"{port!r} to bind", logical_port=port, chassis=uuid)
+
+    def _map_if_unmapped(self, chassis: str, network: str) -> None:
+        """A router is stranded on an active gateway that has no bridge to its network."""
+
+        def mappings() -> str:
+            (result,) = self.transact(select("Chassis", ["other_config"], name=chassis))
+            return str(dict(result["rows"][0]["other_config"][1]).get(_rows.BRIDGE_MAPPINGS, ""))
+
+        if mappings():
+            return
+        if chassis in self._switches:
+            self.update_controller(chassis, {_rows.BRIDGE_MAPPINGS: f"{network}:br-ex"})
+        else:
+            self.update_chassis(chassis, bridge_mappings=f"{network}:br-ex")
+        wait_until(mappings, f"the bridge mapping of {chassis!r}")
 
     def _carriers(self, names: list[str]) -> list[Any]:
         """Return the UUIDs of these chassis."""

@@ -5,19 +5,23 @@ On our own connections python-ovs runs the protocol and reconnects, and we repla
 - its select(), which fails on descriptors above 1,023;
 - its JSON parser and its rows, which cost several times what our plain values do;
 - its schema, which it keeps for good although the server's can change;
-- its verdict on a cluster member, which gives no reason and never accepts a restored cluster.
+- its verdict on a cluster member, which gives no reason and never accepts a restored cluster;
+- its conditions, with which it spins during an outage and can resume from the wrong transaction.
 
 On an application's connection we change nothing. There, `notify` marks no end of an update, and no
-public member says whether the tables are current or gives a column without converting it.
+public member says whether the tables are current, gives a column without converting it, or sends
+a request of ours.
 """
 
 from ovs.db import idl
+from ovs.stream import Stream
 
 from rwcache.ovn._client.python_ovs.own import OwnIdl
 from rwcache.ovn._client.python_ovs.tap import Tap
+from rwcache.ovn._client.remotes import TlsFiles
 from rwcache.ovn._client.tables import Tables
 
-__all__ = ["OwnIdl", "monitored", "tables_of"]
+__all__ = ["OwnIdl", "monitored", "process_tls_files", "tables_of"]
 
 
 def tables_of(any_idl: idl.Idl) -> Tables:
@@ -25,6 +29,13 @@ def tables_of(any_idl: idl.Idl) -> Tables:
     if isinstance(any_idl, OwnIdl):
         return any_idl
     return getattr(any_idl, "rwcache_tap", None) or Tap(any_idl)
+
+
+def process_tls_files() -> TlsFiles:
+    """Those of an application's connections. python-ovs has only setters for them."""
+    return TlsFiles(
+        Stream._SSL_private_key_file, Stream._SSL_certificate_file, Stream._SSL_ca_cert_file
+    )
 
 
 def monitored(any_idl: idl.Idl) -> dict[str, set[str]]:

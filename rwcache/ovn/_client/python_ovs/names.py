@@ -18,7 +18,7 @@ FOR_ANY_IDL: Names = {
     "Idl": ("_db", "_last_seqno", "_outstanding_txns", "_session", "readonly", "state"),
     "Transaction": ("_process_reply",),
     "Row": ("_data", "_table"),
-    "Session": ("rpc",),
+    "Session": ("remotes", "rpc"),
     "Connection": ("parser", "status"),
 }
 FOR_OUR_IDL: Names = {
@@ -32,10 +32,10 @@ FOR_OUR_IDL: Names = {
         "send_request",
         "server_tables",
     ),
-    "Session": ("next_remote", "pick_remote", "reconnect", "remotes"),
-    "Connection": ("input", "output", "received_bytes", "stream"),
+    "Session": ("reconnect",),
+    "Connection": ("input", "output", "stream"),
     "Stream": ("_open", "check_connection_completion", "socket"),
-    "Poller": ("poll",),
+    "Poller": ("timeout",),
 }
 
 

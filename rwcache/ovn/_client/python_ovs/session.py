@@ -1,5 +1,7 @@
 """What our IDL and an application's both need to know of their session with the server."""
 
+import threading
+from collections.abc import Callable
 from typing import Any
 
 from ovs import jsonrpc
@@ -24,17 +26,58 @@ def in_sync(any_idl: idl.Idl) -> bool:
     )
 
 
-class SchemaRequest:
-    """Asks for the schema on the IDL's own socket, so the answer is in order with its updates.
+class Request:
+    """A request on the IDL's own socket, so that the reply is in order with its updates.
 
-    The copy in the _Server database will not do: a standalone server leaves it as it was.
+    If the connection is lost first, no reply comes.
+    """
+
+    def __init__(
+        self,
+        any_idl: idl.Idl,
+        method: str,
+        params: list[Json],
+        on_reply: Callable[[jsonrpc.Message], object] = lambda reply: None,
+    ) -> None:
+        message = jsonrpc.Message.create_request(method, params)
+        self.id = message.id
+        self.result: Json = None  # until the server has answered
+        self._on_reply = on_reply
+        any_idl._outstanding_txns[message.id] = self  # which is how a reply finds its owner
+        any_idl._session.send(message)
+
+    def _process_reply(self, reply: jsonrpc.Message) -> None:
+        self.result = reply.result
+        self._on_reply(reply)
+
+
+class Barrier:
+    """Tells when the IDL has received all that its server had committed at some moment.
+
+    ovsdb-server sends the updates that are due before it reads a client's next request. So a reply
+    comes after every transaction that was committed before its request was made.
     """
 
     def __init__(self, any_idl: idl.Idl) -> None:
-        self.schema: Json = None  # until the server has answered
-        request = jsonrpc.Message.create_request("get_schema", [any_idl._db.name])
-        any_idl._outstanding_txns[request.id] = self  # which is how a reply finds its owner
-        any_idl._session.send(request)
+        self.asked = self.sent = self.passed = 0  # tickets
+        self._idl = any_idl
+        self._mutex = threading.RLock()
 
-    def _process_reply(self, reply: jsonrpc.Message) -> None:
-        self.schema = reply.result
+    def ask(self) -> int:
+        """For any thread. Return a ticket, which `passed` will reach."""
+        with self._mutex:
+            self.asked += 1
+            return self.asked
+
+    def send(self, ticket: int) -> None:
+        """One request serves all who have asked up to that ticket."""
+
+        def on_reply(reply: jsonrpc.Message) -> None:
+            self.passed = ticket
+
+        self.sent = ticket
+        Request(self._idl, "echo", [], on_reply)
+
+    def send_again(self) -> None:
+        """The connection is new, so what was under way has been lost."""
+        self.sent = self.passed

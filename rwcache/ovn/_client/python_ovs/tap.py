@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 from uuid import UUID
 
+from ovs import poller
 from ovs.db import idl, types
 
 from rwcache.ovn._client.python_ovs import names, session
@@ -17,18 +18,25 @@ from rwcache.ovn.errors import SchemaError
 class Tap:
     """Hooks on an application's IDL, beside whatever it does with `notify`. They stay for good.
 
-    When `run` returns, the tables hold a committed state. So `notify` only notes rows.
+    The tables hold a committed state when `run` returns. They also do at the `cooperative_yield`
+    that comes before the first row of the next update. So `notify` only notes rows.
     """
+
+    is_merging = False
 
     def __init__(self, tapped: idl.Idl) -> None:
         names.check(names.FOR_ANY_IDL)
         self.listeners: list[Listener] = []
         self._idl = tapped
+        self.barrier = session.Barrier(tapped)
         self._notify, self._run = tapped.notify, tapped.run
+        self._yield, self._wait = tapped.cooperative_yield, tapped.wait
         self._since = time.monotonic()
         self._collected = tapped.change_seqno
-        self._request: session.SchemaRequest | None = None  # at most one for each load
+        self._is_following = self._has_noted = self.has_more = False  # during `run`
+        self._schema: session.Request | None = None  # at most one for each load
         tapped.notify, tapped.run, tapped.rwcache_tap = self._on_notify, self._on_run, self
+        tapped.cooperative_yield, tapped.wait = self._on_yield, self._on_wait
 
     def database(self) -> str:
         return str(self._idl._db.name)
@@ -38,12 +46,14 @@ class Tap:
 
     def confirm(self, columns: Columns) -> bool:
         """python-ovs goes on with the schema that it began with, and drops what does not fit it."""
-        self._request = self._request or session.SchemaRequest(self._idl)
-        if self._request.schema is None:
+        # The copy in the _Server database will not do: a standalone server leaves it as it was.
+        self._schema = self._schema or session.Request(self._idl, "get_schema", [self.database()])
+        if self._schema.result is None:
             return False
-        served = column_types(self._request.schema, columns, f"the schema at {self.remote()}")
-        for table, kinds in served.items():
-            for name, kind in kinds.items():
+        served = column_types(self._schema.result, columns, f"the schema at {self.remote()}")
+        for table, wanted in columns.items():
+            for name in wanted:
+                kind = served[table][name]
                 if types.Type.from_json(kind) != self._idl.tables[table].columns[name].type:
                     raise SchemaError(
                         f"{self.remote()} has another type for {table}.{name} than the "
@@ -76,8 +86,17 @@ class Tap:
     def remote(self) -> str:
         return str(self._idl.session_name())
 
+    def remotes(self) -> list[str]:
+        return list(self._idl._session.remotes)
+
+    def server(self) -> None:
+        return None
+
     def problem(self) -> str:
         return ""
+
+    def fatal_error(self) -> None:
+        return None
 
     def _is_parsing(self) -> bool:
         return getattr(self._idl._session.rpc, "parser", None) is not None
@@ -85,7 +104,24 @@ class Tap:
     def _on_notify(self, event: str, row: idl.Row, updates: idl.Row | None = None) -> None:
         for listener in self.listeners.copy():
             listener.note(row._table.name, row.uuid)
+        self._has_noted = False  # the application may yield in the middle of the notices
         self._notify(event, row, updates)
+        self._has_noted = self._is_following
+
+    def _on_yield(self) -> None:
+        if self._has_noted:
+            self._has_noted, self.has_more = False, True
+            for listener in self.listeners.copy():
+                listener.collect(False)
+        self._yield()
+
+    def _on_wait(self, waiter: poller.Poller) -> None:
+        self._wait(waiter)
+        if self._barrier_is_due():
+            waiter.immediate_wake()
+
+    def _barrier_is_due(self) -> bool:
+        return self.barrier.asked > self.barrier.sent and self.in_sync()
 
     def _on_run(self) -> Any:
         if not self._is_parsing():
@@ -93,13 +129,17 @@ class Tap:
         # A reload sends no notice for the rows that went meanwhile.
         reload = True  # and an exception in `notify` drops the rest of an update's notices
         try:
-            was_in_sync = self.in_sync()
+            self._is_following = self.in_sync()
             changed = self._run()
-            reload = not was_in_sync
+            reload = not self._is_following
             if reload:
-                self._request = None
+                self._schema = None
+                self.barrier.send_again()
+            if self._barrier_is_due():
+                self.barrier.send(self.barrier.asked)
             return changed
         finally:
+            self._has_noted = self.has_more = False
             for listener in self.listeners.copy():
                 listener.collect(reload)
             if self._collected != self._idl.change_seqno:

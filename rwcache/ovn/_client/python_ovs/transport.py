@@ -9,36 +9,27 @@ import time
 import weakref
 from typing import Any
 
-from ovs import jsonrpc, stream, util
+from ovs import jsonrpc, poller, stream, util
 
-from rwcache.ovn._client.cluster import Vetting
 from rwcache.ovn._client.inbox import NOT_NOW, Inbox
-from rwcache.ovn._client.remotes import Remote, explain
-from rwcache.ovn.errors import TlsError
+from rwcache.ovn._client.jsonrpc import ECHO, KEEP_ALIVE
+from rwcache.ovn._client.servers import Servers
+from rwcache.ovn._client.values import Json
+from rwcache.ovn.errors import UnreachableError
 
 _METHOD = "rwcache"
-_CONNECT_TIMEOUT = 3.0
 _LONGEST_POLL_MS = 3_600_000  # poll() takes a C int
-_READS_A_TURN = 16  # so that a message without end cannot hold the thread
-_ECHO = '{"id":"echo","method":"echo","params":[]}'  # python-ovs ignores the reply to this id
+_UPDATES = ("update3", "update2", "update")
 
 _serial = itertools.count()
-_endpoints: "weakref.WeakValueDictionary[str, Endpoint]" = weakref.WeakValueDictionary()
+_named: "weakref.WeakValueDictionary[str, Servers]" = weakref.WeakValueDictionary()
 
 
-class Endpoint:
-    """A remote under a name that python-ovs hands back to us when it wants a socket."""
-
-    def __init__(self, remote: Remote, vetting: Vetting) -> None:
-        self.remote = remote
-        self.name = f"{_METHOD}:{next(_serial)}"
-        self.problem = ""
-        self._vetting = vetting
-        _endpoints[self.name] = self
-
-    def failed(self, problem: str) -> None:
-        self.problem = problem
-        self._vetting.unreachable(self.remote.text)
+def name_for(servers: Servers) -> str:
+    """Return a remote for python-ovs, which hands it back to us whenever it wants a socket."""
+    name = f"{_METHOD}:{next(_serial)}"
+    _named[name] = servers
+    return name
 
 
 class _Stream(stream.Stream):
@@ -52,11 +43,8 @@ class _Stream(stream.Stream):
 
     @staticmethod
     def _open(suffix: str, dscp: int) -> tuple[int, socket.socket | None]:
-        endpoint = _endpoints[f"{_METHOD}:{suffix}"]
-        try:
-            sock = endpoint.remote.open(_CONNECT_TIMEOUT)
-        except (OSError, TlsError) as error:
-            endpoint.failed(str(explain(endpoint.remote, error)))
+        sock = _named[f"{_METHOD}:{suffix}"].open_next()
+        if sock is None:
             return errno.ECONNREFUSED, None
         sock.setblocking(False)
         return 0, sock
@@ -74,34 +62,45 @@ stream.Stream.register_method(_METHOD, _Stream)
 
 
 class Connection(jsonrpc.Connection):
+    """`read` fills the inbox. `next_update` takes updates out of it, and python-ovs the rest."""
+
     output: str
 
     def __init__(self, opened: _Stream) -> None:
         super().__init__(opened)
-        self.endpoint = _endpoints[opened.name]
-        self.inbox = Inbox(self.endpoint.remote)
+        self._servers = _named[opened.name]
+        self.inbox = Inbox(self._servers.current)
         self.input = self.inbox.messages  # the base class only asks whether it is empty
-        self.opened_at = time.monotonic()
+        self.opened_at = self.spoke_at = time.monotonic()
+        self.monitor_id: str | None = None  # once its first rows have come
         self.refusal: jsonrpc.Message | None = None  # the last error that the server replied with
         self._socket_lock = threading.RLock()  # `keep_alive` comes from another thread
 
-    def recv(self) -> tuple[int, jsonrpc.Message | None]:
+    def read(self) -> bool:
+        """Return whether anything came."""
         try:
-            for _ in range(_READS_A_TURN):
-                if self.input or self.status:
-                    break
-                with self._socket_lock:
-                    self.received_bytes += self.inbox.read(self.stream.socket)
-            if self.status or not self.input:
-                return self.status or errno.EAGAIN, None
-            message = jsonrpc.Message.from_json(self.input.popleft())
-            if isinstance(message, str):
-                raise ValueError("the answer is not JSON-RPC")
-        except NOT_NOW:
-            return errno.EAGAIN, None
+            with self._socket_lock:
+                return not self.status and self.inbox.read(self.stream.socket)
         except (OSError, ValueError) as error:
-            self.endpoint.failed(self.inbox.explain(error))
-            self.end()
+            self._fail(error)
+            return False
+
+    def next_update(self) -> Json:
+        """Take the next message if it is an update of our monitor, and return its parameters."""
+        return self.input.popleft()["params"] if self._update_is_next() else None
+
+    def _update_is_next(self) -> bool:
+        if not self.input or self.status:
+            return False
+        message = self.input[0]
+        return message.get("method") in _UPDATES and message["params"][0] == self.monitor_id
+
+    def recv(self) -> tuple[int, jsonrpc.Message | None]:
+        if self.status or not self.input or self._update_is_next():
+            return self.status or errno.EAGAIN, None
+        message = jsonrpc.Message.from_json(self.input.popleft())
+        if isinstance(message, str):
+            self._fail(ValueError("the answer is not JSON-RPC"))
             return self.status, None
         if message.error:
             self.refusal = message
@@ -117,13 +116,20 @@ class Connection(jsonrpc.Connection):
 
     def keep_alive(self) -> None:
         with self._socket_lock:
-            if not self.status and not self.output:
-                self.output = _ECHO[max(self.stream.send(_ECHO), 0) :]
+            if not self.status and time.monotonic() >= self.spoke_at + KEEP_ALIVE:
+                self.spoke_at = time.monotonic()
+                if not self.output:
+                    self.output = ECHO[max(self.stream.send(ECHO), 0) :]
 
     def error(self, error: int) -> None:
         if not self.status:  # for any other cause, we have called `end` first
-            self.endpoint.failed(f"{self.endpoint.remote.text} does not answer our probes")
+            silent = self._servers.current.text
+            self._servers.lost(UnreachableError(f"{silent} does not answer our probes"))
             self.end()
+
+    def _fail(self, error: Exception) -> None:
+        self._servers.lost(self.inbox.explain(error))
+        self.end()
 
     def end(self) -> None:
         with self._socket_lock:
@@ -136,6 +142,13 @@ class Connection(jsonrpc.Connection):
 
 class Session(jsonrpc.Session):
     rpc: Any
+    remotes: list[str]
+
+    def allow_for(self, servers: int) -> None:
+        """python-ovs tries each of its remotes once before it starts to pause between tries."""
+        if servers > len(self.remotes):
+            self.remotes = self.remotes[:1] * servers
+            self.reconnect.set_backoff_free_tries(servers)
 
     def run(self) -> None:
         super().run()
@@ -145,18 +158,32 @@ class Session(jsonrpc.Session):
             self.rpc = fresh
 
 
-class Poll:
-    """Takes the place of the select() inside a Poller."""
+class Poller(poller.Poller):
+    """Waits with poll(), and keeps its descriptors registered from one turn to the next."""
+
+    timeout: float
+
+    @classmethod
+    def adopt(cls, fresh: poller.Poller) -> None:
+        """python-ovs and ovsdbapp make their own, which would wait with select()."""
+        fresh.__class__ = cls
+        cls.__init__(fresh)
 
     def __init__(self) -> None:
-        self._events: dict[int, int] = {}
+        self.timeout = -1
+        self._wanted: dict[int, int] = {}
+        self._registered: dict[int, int] = {}
+        self._system = select.poll()
 
-    def register(self, source: int | socket.socket, events: int) -> None:
+    def fd_wait(self, source: int | socket.socket, events: int) -> None:
         number = source if isinstance(source, int) else source.fileno()
-        self._events[number] = self._events.get(number, 0) | events
+        self._wanted[number] = self._wanted.get(number, 0) | events
 
-    def poll(self, milliseconds: float) -> list[tuple[int, int]]:
-        system = select.poll()
-        for number, events in self._events.items():
-            system.register(number, events)
-        return system.poll(min(milliseconds, _LONGEST_POLL_MS))
+    def block(self) -> None:
+        wanted, milliseconds = self._wanted, self.timeout
+        self._wanted, self.timeout = {}, -1
+        if wanted != self._registered:
+            self._system, self._registered = select.poll(), wanted
+            for number, events in wanted.items():
+                self._system.register(number, events)
+        self._system.poll(min(milliseconds, _LONGEST_POLL_MS))

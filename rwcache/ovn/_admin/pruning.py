@@ -6,27 +6,28 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwcache._agents.liveness import behind, following, keeps_up
-from rwcache.ovn import _cargo, _inventory
-from rwcache.ovn._cargo import Cargo
-from rwcache.ovn._census import FEW_PINGS, Census, Roster
+from rwcache.ovn._admin import usage
+from rwcache.ovn._admin.deleting import RemoveChassis
+from rwcache.ovn._admin.impact import Impact
+from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._client.tables import SourceRow
-from rwcache.ovn._commands import RemoveChassis
-from rwcache.ovn._members import parse_counter
-from rwcache.ovn._rows import PYTHON_AGENTS, Node
-from rwcache.ovn._southbound import Southbound
+from rwcache.ovn._site.census import FEW_PINGS, Census
+from rwcache.ovn._site.members import parse_counter
+from rwcache.ovn._site.rows import PYTHON_AGENTS, Node
+from rwcache.ovn._site.source import AgentSource
 
 
 class Kept(NamedTuple):
-    """An agent that is silent or down, and why it stays. The reason may be what it carries."""
+    """An agent that is silent or down, and why it stays."""
 
     agent_id: str
-    reason: str | Cargo
+    reason: str
     forcible: bool = False
 
 
 class Candidate(NamedTuple):
     node: Node
-    cargo: Cargo
+    impact: Impact
 
     @property
     def ids(self) -> list[str]:
@@ -38,13 +39,12 @@ class Pruner:
     """With `force`, a chassis may be in use, and may have missed only the last two pings."""
 
     def __init__(
-        self, roster: Roster, southbound: Southbound, down_for: float, *, force: bool
+        self, source: AgentSource, southbound: Southbound, down_for: float, *, force: bool
     ) -> None:
-        self._roster = roster
+        self._source = source
         self._southbound = southbound
         self._down_for = down_for
         self._force = force
-        self._options = [row.options for row in southbound.rows("SB_Global")]
 
     def choose(
         self, census: Census, *, after_next_ping: bool
@@ -64,23 +64,27 @@ class Pruner:
                 else:
                     doomed.append(node)
         candidates = []
-        for node, (cargo, _) in zip(doomed, self._survey(doomed, census), strict=True):
-            if cargo.is_in_use and not self._force:
-                kept.append(Kept(node.controller.id, cargo, forcible=True))
+        usages = usage.of(self._southbound, [n.controller.id for n in doomed], census.is_alive)
+        for node in doomed:
+            impact = usages[node.controller.id].impact
+            if impact.is_in_use and not self._force:
+                kept.append(Kept(node.controller.id, usage.why_kept(impact), forcible=True))
             else:
-                candidates.append(Candidate(node, cargo))
+                candidates.append(Candidate(node, impact))
         return candidates, kept
 
     def removal(self, candidate: Candidate) -> RemoveChassis | None:
         """Look at it again, and return the command that removes it, or None if it must stay."""
-        node, census = candidate.node, self._roster.census()
+        node, census = candidate.node, self._source.census()
         # The rows can stay the same and the agent come up, if nb_cfg falls back to its counter.
         if census.is_alive(node.controller.id):
             return None
         if self._force:
-            return RemoveChassis(node, self._options, [])
-        ((cargo, bindings),) = self._survey([node], census)
-        return None if cargo.is_in_use else RemoveChassis(node, self._options, bindings)
+            return RemoveChassis(node, [])
+        ((impact, bindings),) = usage.of(
+            self._southbound, [node.controller.id], census.is_alive
+        ).values()
+        return None if impact.is_in_use else RemoveChassis(node, bindings)
 
     def _is_suspect(self, node: Node, census: Census) -> bool:
         """Whether it is down or silent, and has been for long enough or for an unknown time."""
@@ -90,8 +94,7 @@ class Pruner:
             return not is_alive
         if is_alive and controller.missed(census.nb_cfg) == 0:
             return False
-        # With no nb_cfg, this is when its heartbeat stopped keeping it alive.
-        return time.time() - controller.expiry(None, census.down_after) >= self._down_for
+        return time.time() - (controller.heard_at + census.down_after) >= self._down_for
 
     def _objection(self, node: Node, census: Census, nb_cfg: int, tangled: bool) -> Kept | None:
         controller = node.controller
@@ -124,21 +127,6 @@ class Pruner:
             for row in privates
             if row.chassis != uuids.get(row.name) or any(uses[key] > 1 for key in keys[row.name])
         }
-
-    def _survey(self, nodes: list[Node], census: Census) -> list[tuple[Cargo, list[object]]]:
-        """Return what each carries, and the conditions that find its ports."""
-        if not nodes:
-            return []
-        with self._southbound.reader() as reader:
-            everyone = _inventory.read_chassis(reader)
-            survey = _cargo.Survey(reader, everyone, census.is_alive)
-            by_name = {chassis.name: chassis for chassis in everyone}
-            return [
-                (survey.cargo(chassis), _cargo.bindings(reader, chassis))
-                if (chassis := by_name.get(node.controller.id))
-                else (Cargo([], []), [])
-                for node in nodes
-            ]
 
 
 def _signs_of_life(node: Node, nb_cfg: int) -> Iterator[str]:

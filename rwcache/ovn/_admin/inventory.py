@@ -1,11 +1,18 @@
 """The Chassis rows as a whole: their names and addresses, and which are in each other's way."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Literal, NamedTuple
+from uuid import UUID
 
-from rwcache.ovn._rows import BRIDGE_MAPPINGS, REMOTE_OPTION, is_set
-from rwcache.ovn._southbound import Reader
+from rwcache.ovn._admin.reader import Reader
+from rwcache.ovn._site.rows import (
+    BRIDGE_MAPPINGS,
+    CMS_OPTIONS,
+    REMOTE_OPTION,
+    is_set,
+    parse_cms_options,
+)
 
 Kind = Literal["local", "remote", "vtep"]
 
@@ -16,13 +23,15 @@ class Address(NamedTuple):
 
 
 class Chassis(NamedTuple):
-    uuid: str
+    uuid: UUID
     name: str
     host: str
     kind: Kind  # only a local one has an ovn-controller that answers to us
     has_private_row: bool
     addresses: tuple[Address, ...]
     bridge_mappings: str
+    is_gateway: bool
+    heartbeat: float  # when its controller last answered, by its host's clock, or 0
 
     @property
     def is_leftover(self) -> bool:
@@ -34,6 +43,10 @@ class Chassis(NamedTuple):
         pairs = (mapping.partition(":") for mapping in self.bridge_mappings.split(","))
         return sorted(set(networks) - {name.strip() for name, _, bridge in pairs if bridge.strip()})
 
+    def reaches(self, networks: Collection[str]) -> bool:
+        """Whether it can serve a switch with these physical networks. One segment is enough."""
+        return not networks or len(self.lacks(networks)) < len(networks)
+
 
 class Rival(NamedTuple):
     """Another chassis with the same host name, or some of the same addresses."""
@@ -44,21 +57,23 @@ class Rival(NamedTuple):
 
 
 def read_chassis(reader: Reader) -> list[Chassis]:
-    columns = "_uuid name hostname encaps other_config vtep_logical_switches"
+    columns = "name hostname encaps other_config vtep_logical_switches"
     rows, private_rows, encaps = reader.snapshot(
-        {"Chassis": columns, "Chassis_Private": "name", "Encap": "_uuid type ip"}
+        {"Chassis": columns, "Chassis_Private": "name nb_cfg_timestamp", "Encap": "type ip"}
     )
-    private = {row["name"] for row in private_rows}
-    addresses = {row["_uuid"]: Address(row["type"], row["ip"]) for row in encaps}
+    beats = {row.name: getattr(row, "nb_cfg_timestamp", 0) / 1000 for row in private_rows}
+    addresses = {row.uuid: Address(row.type, row.ip) for row in encaps}
     found = []
-    for row in sorted(rows, key=lambda row: (row["hostname"], row["name"])):
-        options = row["other_config"]
-        is_vtep = is_set(options, "is-vtep") or row["vtep_logical_switches"]
+    for row in sorted(rows, key=lambda row: (row.hostname, row.name)):
+        options = row.other_config
+        is_vtep = is_set(options, "is-vtep") or row.vtep_logical_switches
         kind: Kind = "remote" if is_set(options, REMOTE_OPTION) else "vtep" if is_vtep else "local"
-        own = tuple(sorted(addresses[uuid] for uuid in row["encaps"]))
-        name, mappings = row["name"], options.get(BRIDGE_MAPPINGS, "")
+        own = tuple(sorted(addresses[uuid] for uuid in row.encaps))
+        name, mappings = row.name, options.get(BRIDGE_MAPPINGS, "")
+        gateway, _ = parse_cms_options(options.get(CMS_OPTIONS, ""))
+        private, beat = name in beats, beats.get(name, 0)
         found.append(
-            Chassis(row["_uuid"], name, row["hostname"], kind, name in private, own, mappings)
+            Chassis(row.uuid, name, row.hostname, kind, private, own, mappings, gateway, beat)
         )
     return found
 
@@ -66,7 +81,7 @@ def read_chassis(reader: Reader) -> list[Chassis]:
 def physical_networks(reader: Reader) -> set[str]:
     """Return the names of those that are in use."""
     ports = reader.select("Port_Binding", "options", ["type", "==", "localnet"])
-    return {name for port in ports if (name := port["options"].get("network_name"))}
+    return {name for port in ports if (name := port.options.get("network_name"))}
 
 
 def namesakes(everyone: Iterable[Chassis]) -> dict[str, list[Chassis]]:
@@ -76,6 +91,12 @@ def namesakes(everyone: Iterable[Chassis]) -> dict[str, list[Chassis]]:
         if chassis.kind == "local" and chassis.host:
             by_host[chassis.host].append(chassis)
     return {host: group for host, group in by_host.items() if len(group) > 1}
+
+
+def lookalike(name: str, everyone: Iterable[Chassis]) -> Chassis | None:
+    """Return a chassis whose host has this name, but for its domain or its letter case."""
+    short = name.partition(".")[0].casefold()
+    return next((c for c in everyone if c.host.partition(".")[0].casefold() == short), None)
 
 
 def rivals(chassis: Chassis, everyone: list[Chassis]) -> list[Rival]:

@@ -1,0 +1,97 @@
+"""What a connection of our own asks its server for, and the rows that it has got."""
+
+import time
+from collections.abc import Iterable, Mapping
+from uuid import UUID
+
+from rwcache._locking import primitives
+from rwcache.ovn._client import conditions
+from rwcache.ovn._client.conditions import ALL_ROWS, Where
+from rwcache.ovn._client.schema import Database, Types, column_types
+from rwcache.ovn._client.tables import Listener
+from rwcache.ovn._client.values import Column, Json, Row, RowType
+from rwcache.ovn.errors import ClosedError
+
+
+class Monitor:
+    """Any thread may call `set_where`. The rest is for the connection's thread."""
+
+    def __init__(self, database: Database, types: Types) -> None:
+        """`types` are empty if no server has been asked yet."""
+        self.database = database
+        self.rows: dict[str, dict[UUID, Row]] = {table: {} for table in database.columns}
+        self.has_new_conditions = self.is_closed = False
+        self._types = types
+        self._row_types: dict[str, RowType] = {}
+        self._where: dict[str, Where] = dict.fromkeys(database.columns)
+        self._sent: dict[str, Json] = {}  # the conditions that the server has
+        self._basis: object = None  # what the rows were loaded under, while that still holds
+        for table, where in database.where.items():
+            self.set_where(table, where)
+
+    def columns(self, table: str) -> Mapping[str, Column]:
+        return {name: Column(self._types[table][name]) for name in self.database.columns[table]}
+
+    def set_where(self, table: str, where: Where) -> None:
+        conditions.check_names(table, where)
+        if self._types:
+            conditions.encode(table, where, self._types[table])
+        self._where[table] = where
+        self.has_new_conditions = True
+
+    def requests(self, schema: Json, remote: str) -> tuple[Json, bool]:
+        """Return what to ask a new server for, and whether it may send only what we have missed.
+
+        A column's type decides what a missing value is, and how to apply a difference. So the rows
+        are loaded anew under another schema, as they are under other conditions.
+        """
+        wanted = self.database.columns
+        self._types = column_types(schema, wanted, f"the {self.database.name} schema at {remote}")
+        self._row_types = {table: RowType(self.columns(table)) for table in wanted}
+        self._sent = self._conditions()
+        basis = self._types, self._sent
+        may_resume, self._basis = basis == self._basis, basis
+        requests = {table: [{"columns": list(columns)}] for table, columns in wanted.items()}
+        for table, clauses in self._sent.items():
+            if clauses != ALL_ROWS:
+                requests[table][0]["where"] = clauses
+        return requests, may_resume
+
+    def changes(self) -> Json:
+        """Return the conditions that the server has yet to be told, by table."""
+        before, self._sent = self._sent, self._conditions()
+        changes = {t: [{"where": now}] for t, now in self._sent.items() if now != before[t]}
+        if changes:
+            # The last transaction that we heard of may be older than this change. To resume there,
+            # a server would assume that we had the rows which met the new conditions back then.
+            self._basis = None
+        return changes
+
+    def _conditions(self) -> dict[str, Json]:
+        self.has_new_conditions = False  # first, so that a change from now on is not missed
+        wanted = self._where.copy().items()
+        return {table: conditions.encode(table, each, self._types[table]) for table, each in wanted}
+
+    def load(self, update: Json) -> None:
+        """Replace all rows. Of one that is as it was we keep the old copy, which others share."""
+        formers, self.rows = self.rows, {table: {} for table in self.rows}
+        self.apply(update, ())
+        for table, former in formers.items():
+            if former:
+                rows = self.rows[table].items()
+                kept = (old if (old := former.get(uuid)) == row else row for uuid, row in rows)
+                self.rows[table] = {row.uuid: row for row in kept if row is not None}
+
+    def apply(self, update: Json, listeners: Iterable[Listener]) -> None:
+        green = primitives.is_patched()
+        for table, changes in update.items():
+            apply, rows = self._row_types[table].apply, self.rows[table]
+            for text, change in changes.items():
+                if self.is_closed:
+                    raise ClosedError("the connection was closed")
+                uuid = UUID(text)
+                apply(rows, uuid, change)
+                for listener in listeners:
+                    listener.note(table, uuid)
+                if green:
+                    time.sleep(0)

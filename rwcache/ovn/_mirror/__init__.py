@@ -1,0 +1,1 @@
+"""Any tables of an OVSDB database, as caches."""

@@ -1,0 +1,76 @@
+"""Makes one commit of each batch, across all the caches of a mirror."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from typing import Any
+
+from rwcache._agents.agent import Agent
+from rwcache._agents.views import AgentTransaction
+from rwcache._cache.owner import Owner
+from rwcache.ovn._client.values import Row
+from rwcache.ovn._follow.updates import Batch
+from rwcache.ovn._mirror.indexes import Indexes
+
+_Changes = dict[str, dict[Any, Any]]  # by cache and key; None: removed
+
+
+class Writer:
+    """One thread at a time calls `write`."""
+
+    def __init__(self, owner: Owner, indexes: Mapping[str, Indexes]) -> None:
+        """`indexes` has an entry for each cache of rows. What else there is, is a registry."""
+        self._owner, self._indexes = owner, indexes
+        self._owes_merged = (
+            False  # rows have come and gone unseen, which only the next commit can tell
+        )
+        self._is_closed = False
+
+    def write(self, batch: Batch, timeout: float | None = None) -> None:
+        changes = {name: update.changes for name, update in batch.updates.items() if update.changes}
+        if batch.is_load:  # much of it may be what we have
+            changes = self._news(changes)
+        if not changes:
+            self._owes_merged |= batch.merged and not batch.is_load
+            return
+        with self._owner.write(timeout, merged=batch.merged or self._owes_merged) as txn:
+            if self._is_closed:  # while we waited for a reader
+                return
+            for name, values in changes.items():
+                if name in self._indexes:
+                    _store_rows(txn[name], values, self._indexes[name])
+                else:
+                    _store_agents(txn[name], values)
+        self._owes_merged = False
+
+    def close(self, make_error: Callable[[], Exception], deadline: float) -> None:
+        self._is_closed = True
+        self._owner.close(make_error, deadline)
+
+    def _news(self, changes: _Changes) -> _Changes:
+        version, news = self._owner.version(), {}
+        for name, values in changes.items():
+            get = version[name].get
+            if differing := {key: value for key, value in values.items() if value != get(key)}:
+                news[name] = differing
+        return news
+
+
+def _store_rows(
+    txn: MutableMapping[Any, Row], rows: dict[Any, Row | None], indexes: Indexes
+) -> None:
+    for key, row in rows.items():
+        if row is None:
+            txn.pop(key, None)
+            continue
+        try:
+            txn[key] = row
+        except TypeError as error:  # a sorted index cannot compare its key with the others
+            indexes.leave_unsorted(row, error)
+            txn[key] = row
+
+
+def _store_agents(txn: AgentTransaction, agents: dict[str, Agent | None]) -> None:
+    for agent_id, agent in agents.items():
+        if agent is None:
+            txn.discard(agent_id)
+        else:
+            txn.put(agent)

@@ -1,0 +1,185 @@
+"""Which agents the chassis rows amount to, as the connection has received them."""
+
+import threading
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
+from uuid import UUID
+
+from rwcache._agents.agent import NEVER
+from rwcache._locking import fork
+from rwcache.ovn._client.log import SparseLog
+from rwcache.ovn._client.tables import SourceRow, Tables
+from rwcache.ovn._follow.claims import Claims
+from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.members import Observer
+from rwcache.ovn._site.rows import Changes, Node, join_rows
+
+TABLES = ("Chassis_Private", "Chassis")
+_MEMORY = 7 * 86400  # for how long a chassis that has left is expected back
+_MOST_DEPARTED = 10_000
+
+
+class _Departure(NamedTuple):
+    node: Node
+    at: float
+
+
+class Nodes:
+    """Only the connection's thread changes them. Any thread may use `claims` and `census`.
+
+    Rows are known by UUID: a name can be deleted and inserted within one update.
+    """
+
+    def __init__(self, down_after: float = 0.0) -> None:
+        self.nb_cfg: int | None = None
+        self._down_after = down_after
+        self._nodes: dict[UUID, Node] = {}
+        self._claims: Claims[str, Node] = Claims(_rank)  # several only in a damaged database
+        self._links: dict[UUID, tuple[UUID, ...]] = {}  # a Chassis and who refers to it
+        self._departed: dict[str, _Departure] = {}  # by name, the oldest first
+        self._before: Changes = {}  # kept if an update fails midway, so that the next has it all
+        self._mutex = threading.Lock()
+        self._log = SparseLog()
+        fork.register(self._after_fork)
+
+    def claims(self, agent_id: str) -> tuple[Node, ...]:
+        """Return the nodes that have this id, the one that counts first."""
+        with self._mutex:
+            return self._claims.all(agent_id)
+
+    def census(self) -> Census:
+        listed: dict[str, Node] = {}
+        unlisted: dict[str, Node] = {}
+        departed: dict[str, Node] = {}
+        now = time.time()
+        with self._mutex:
+            for key in self._claims:
+                if (node := self._claims.first(key)) and not node.remote:
+                    (listed if node.lists(key) else unlisted)[key] = node
+            for name, (node, left_at) in self._departed.items():
+                if not node.remote and left_at < node.expires_at(node.controller):
+                    departed[name] = node
+                # A restart removes the rows for a moment, which is no good news of a dead agent.
+                if not node.remote and now < left_at + self._down_after:
+                    down = (key for key in node.ids if node.member(key).deadline <= left_at)
+                    unlisted |= {key: node for key in down if self._claims.first(key) is None}
+            return Census(listed, unlisted, departed, self.nb_cfg or 0, self._down_after)
+
+    def local(self) -> list[Node]:
+        with self._mutex:
+            return [node for node in self._nodes.values() if not node.remote]
+
+    def refresh(
+        self,
+        tables: Tables,
+        changed: Mapping[str, Collection[UUID]],
+        reload: bool,
+        nb_cfg: int | None = None,
+    ) -> tuple[Changes, Changes]:
+        """Read the changed rows again. Return the listed agents' nodes, before and after."""
+        rows, stale = tables.rows("Chassis_Private"), changed["Chassis_Private"]
+        pinged = nb_cfg != self.nb_cfg
+        if reload:  # in the table's order, in which its strings lie in memory, for faster scans
+            stale = dict.fromkeys((*rows, *self._nodes))
+        elif changed["Chassis"] or pinged:
+            stale = {*stale, *self._referring_to(changed["Chassis"]), *self._left_behind(nb_cfg)}
+        observer = Observer(time.time(), nb_cfg, self._down_after, self.nb_cfg is not None, pinged)
+        chassis, read = tables.rows("Chassis"), tables.read
+        with self._mutex:
+            present = []
+            for uuid in stale:  # first, since a new row may take over from one that has gone
+                if (row := rows.get(uuid)) is not None:
+                    present.append((uuid, row))
+                elif old := self._nodes.get(uuid):
+                    self._replace(uuid, old, None)
+                    self._departed[old.controller.id] = _Departure(old, observer.now)
+            for uuid, row in present:
+                old = self._nodes.get(uuid)
+                try:
+                    former = old or self._returning(read(row, "name", ""), observer.now)
+                    linked = chassis.get(read(row, "chassis", None))
+                    node = join_rows(row, linked, former, observer, read)
+                except Exception:
+                    text = "Skipping the Chassis_Private row %s, which is unreadable"
+                    self._log.warn("row", text, uuid, trace=True)
+                    node = None
+                self._replace(uuid, old, node)
+            self.nb_cfg = nb_cfg
+            if self._departed:
+                self._forget_departures(NEVER if nb_cfg is None else observer.now - _MEMORY)
+            before, self._before = self._before, {}
+            return before, {key: self._listed(key) for key in before}
+
+    def forget(self, agent_id: str) -> None:
+        """Stop expecting an agent back, since somebody has deleted it, or its host by name."""
+        with self._mutex:
+            for name, (node, left_at) in list(self._departed.items()):
+                if agent_id in (name, node.host):
+                    del self._departed[name]
+                elif agent_id in node.ids:
+                    self._departed[name] = _Departure(node.without(agent_id), left_at)
+            for old in self._claims.all(agent_id):
+                if old.member(agent_id).missing:
+                    self._replace(old.private_row.uuid, old, old.without(agent_id))
+
+    def _referring_to(self, chassis: Iterable[UUID]) -> list[UUID]:
+        return [private for uuid in chassis for private in self._links.get(uuid, ())]
+
+    def _left_behind(self, nb_cfg: int | None) -> Iterable[UUID]:
+        """The nodes with an agent for which a new nb_cfg sets a deadline."""
+        if nb_cfg is not None and nb_cfg != self.nb_cfg:
+            for uuid, node in self._nodes.items():
+                for member in (node.controller, *node.helpers, *node.unlisted):
+                    if member.deadline == NEVER and not member.keeps_up(nb_cfg):
+                        yield uuid
+
+    def _returning(self, name: str, now: float) -> Node | None:
+        """While its row was away, an agent could not answer. So that time does not count."""
+        departure = self._departed.pop(name, None)
+        return departure.node.postponed(now - departure.at) if departure else None
+
+    def _forget_departures(self, until: float) -> None:
+        while self._departed:
+            oldest = next(iter(self._departed))
+            if self._departed[oldest].at >= until and len(self._departed) <= _MOST_DEPARTED:
+                break
+            del self._departed[oldest]
+
+    def _replace(self, uuid: UUID, old: Node | None, new: Node | None) -> None:
+        before, claims = self._before, self._claims
+        if old:
+            for key in old.ids:
+                if key not in before:
+                    before[key] = self._listed(key)
+                claims.remove(key, old)
+        if new:
+            for key in new.ids:
+                if key not in before:
+                    before[key] = self._listed(key)
+                claims.add(key, new)
+            self._nodes[uuid] = new
+        elif old:
+            del self._nodes[uuid]
+        if (old and old.chassis_row) is not (new and new.chassis_row):
+            self._relink(uuid, old and old.chassis_row, new and new.chassis_row)
+
+    def _relink(self, uuid: UUID, old: SourceRow, new: SourceRow) -> None:
+        if old is not None and len(uuids := self._links.pop(old.uuid)) > 1:
+            self._links[old.uuid] = tuple(other for other in uuids if other != uuid)
+        if new is not None:
+            self._links[new.uuid] = (*self._links.get(new.uuid, ()), uuid)
+
+    def _listed(self, agent_id: str) -> Node | None:
+        node = self._claims.first(agent_id)
+        return None if node and node.unlisted and not node.lists(agent_id) else node
+
+    def _after_fork(self) -> None:
+        self._mutex = threading.Lock()  # the thread that may have held it is gone
+
+
+def _rank(agent_id: str, node: Node) -> tuple[bool, bool, bool, bool, int, str]:
+    """A local controller comes first, and then the agent that is likeliest to live."""
+    name, counter = node.controller.id, node.member(agent_id).counter or 0
+    is_unlisted, is_orphan = not node.lists(agent_id), node.chassis_row is None
+    return is_unlisted, node.remote, name != agent_id, is_orphan, -counter, name
