@@ -8,42 +8,84 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from rwcache import Agent, RWLock
-from rwcache.ovn import ForkedError, Site, Status
+from rwcache._terminal import printable
+from rwcache.ovn import ForkedError, Site, Status, UnreachableError
+from rwcache.ovn._admin.lookout import Lookout, Report
+from rwcache.ovn._connect import parts_of
 
 __all__ = ["LockCollector", "SiteCollector"]
 
+_PATIENCE = 5.0  # of a scrape with the database; Prometheus gives up after 10 s
+
 
 class SiteCollector(Collector):
-    """A site's agents and the state of its feed. A scrape holds no lock while it works.
+    """A site's agents, its hosts in trouble, and the state of its feed. A scrape holds no lock.
 
     `site` may be None, and be assigned later: until then, the feed shows as not connected. With
     `expect_nb`, a site that has no Northbound database shows as having lost it.
+
+    A scrape asks the database what the hosts strand if an agent has come, gone or changed state,
+    or the last answer is 30 s old. It opens a socket for that, and waits 5 s at most. A
+    `CollectorRegistry` takes only one of these collectors.
     """
 
     def __init__(self, site: Site | None, *, expect_nb: bool = False) -> None:
         self.site = site
         self._expect_nb = expect_nb
 
+    @property
+    def site(self) -> Site | None:
+        return self._watched[0] if self._watched else None
+
+    @site.setter
+    def site(self, site: Site | None) -> None:
+        if site is None:
+            self._watched: tuple[Site, Lookout] | None = None
+        else:
+            parts = parts_of(site)
+            self._watched = site, Lookout(site.status, parts.source.census, parts.southbound)
+
     def describe(self) -> Iterable[Metric]:
-        return [*_feed_metrics(None), *_agent_metrics((), None)]
+        return [*_feed_metrics(None), *_host_metrics(None), *_agent_metrics((), None)]
 
     def collect(self) -> Iterable[Metric]:
-        site = self.site
-        if site is None:
+        if (watched := self._watched) is None:
             return self.describe()
+        site, lookout = watched
         try:
-            agents: Iterable[Agent] = site.agents.version()
-        except ForkedError:
-            agents = ()
+            agents = list(site.agents.version())
+        except (ForkedError, UnreachableError):
+            agents = []
+        # The exporter looks every second, so there a scrape never waits for the database.
+        lookout.look(_PATIENCE, unless_within=2.0)
+        if report := lookout.report:
+            census = report.census
+            down = [agent for agent in map(census.agent, census.unlisted) if not agent.alive]
+            listed = {agent.id for agent in agents} if down else ()  # the report may be older
+            agents += (agent for agent in down if agent.id not in listed)
         # The status comes second. Read first, it could be older than an agent's counter.
         status = site.status()
         if self._expect_nb and status.nb_connected is None:
             status = dataclasses.replace(status, nb_connected=False)
-        return [*_feed_metrics(status), *_agent_metrics(agents, status.nb_cfg)]
+        return [
+            *_feed_metrics(status),
+            *_host_metrics(report),
+            *_agent_metrics(agents, status.nb_cfg),
+        ]
+
+
+def lookout_of(collector: SiteCollector) -> Lookout:
+    """For the exporter, whose status page shows what its metrics do."""
+    assert collector._watched is not None
+    return collector._watched[1]
 
 
 class LockCollector(Collector):
-    """The statistics of some locks. Each one's key in `locks` is its label."""
+    """The `LockStatistics` of some locks, as the metrics `rwcache_lock_*`.
+
+    Each lock's key in `locks` is its label. It raises TypeError for a value that is no RWLock. A
+    `CollectorRegistry` takes only one of these collectors.
+    """
 
     def __init__(self, locks: Mapping[str, RWLock]) -> None:
         for name, lock in locks.items():
@@ -120,9 +162,37 @@ def _feed_metrics(status: Status | None) -> list[Metric]:
         _gauge(
             "ovn_answers_off",
             "1 if enable_chassis_nb_cfg_update=false keeps controllers from answering pings.",
-            status.answers_off if status else None,
+            status.answers_off if status and status.nb_cfg is not None else None,
         ),
     ]
+
+
+def _host_metrics(report: Report | None) -> list[Metric]:
+    """Only a host in trouble has samples."""
+    meaning = "Time since the hosts in trouble, and what they strand, were last worked out."
+    age = _gauge("rwcache_hosts_age_seconds", meaning, report.age if report else None)
+    kinds = GaugeMetricFamily(
+        "ovn_host_trouble", "1 for a host in trouble of this kind.", labels=["host", "kind"]
+    )
+    ports = GaugeMetricFamily(
+        "ovn_host_stranded_ports", "Ports that no other chassis can serve.", labels=["host"]
+    )
+    routers = GaugeMetricFamily(
+        "ovn_host_stranded_routers", "Routers with no other gateway.", labels=["host"]
+    )
+    summaries = GaugeMetricFamily(
+        "ovn_host_report_timestamp_seconds",
+        "When this summary of the host's trouble was last true.",
+        labels=["host", "summary"],
+    )
+    if report is not None:
+        for each in report.troubles:
+            kinds.add_metric([each.host, each.kind.value], 1)
+            ports.add_metric([each.host], len(each.impact.stranded_ports))
+            routers.add_metric([each.host], len(each.impact.stranded_routers))
+            summary = printable(each.summary(report.census))
+            summaries.add_metric([each.host, summary], time.time() - report.age)
+    return [age, kinds, ports, routers, summaries]
 
 
 def _agent_metrics(agents: Iterable[Agent], nb_cfg: int | None) -> list[Metric]:

@@ -1,7 +1,7 @@
 """Runs pytest on the OVN of a newer Debian release: python -m tests.newer_ovn [ARGUMENTS]
 
 Its packages are unpacked beside ours. They need their own C library, so each program is started
-through that library's loader. $RWCACHE_OVN_SUITE names another release than trixie (OVN 25.03).
+through that library's loader. $RWCACHE_OVN_SUITE names another release than sid (OVN 26.03).
 """
 
 import os
@@ -12,7 +12,7 @@ import sys
 
 from rwcache.ovn.sandbox import _programs
 
-OLDEST = (25, 3)
+OLDEST = (26, 3)
 PROGRAMS = (
     "bin/ovn-controller",
     "bin/ovn-northd",
@@ -51,11 +51,12 @@ def prepare(suite):
 
 
 def main():
-    folder = prepare(os.environ.get("RWCACHE_OVN_SUITE", "trixie"))
+    chosen = os.environ.get("RWCACHE_OVN_SUITE")
+    folder = prepare(chosen or "sid")
     os.environ["PATH"] = f"{folder}{os.pathsep}{os.environ['PATH']}"
     version = _programs.run(_programs.program("ovn-northd"), "--version").splitlines()[0]
     print(version, flush=True)
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
+    if not chosen and tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST:
         sys.exit("that is older than the OVN that this run is for")
     os.execv(sys.executable, [sys.executable, "-m", "pytest", *sys.argv[1:]])
 

@@ -74,23 +74,36 @@ def _parser() -> _Parser:
 
     _add_check(command("check", "judge the agents in one line, as a monitoring plugin"))
 
-    add = command("watch", "print changes as they happen").add_argument
+    add = command("watch", "print the agents, and then changes as they happen").add_argument
     add("--format", choices=("text", "json"), default="text")
     add("--ping", action="store_true", help="keep pinging, so that dead agents show")
     add("--heartbeats", action="store_true", help="also print the answers to pings")
 
-    _add_exporter(command("exporter", "serve metrics to Prometheus"))
+    _add_exporter(command("exporter", "serve metrics to Prometheus, and a status page"))
 
     add = command("ping", "ask every agent for a sign of life").add_argument
-    add("--wait", action="store_true", help="judge a new ping: exit with 1 if an answer is missing")
+    add(
+        "--wait",
+        action="store_true",
+        help="wait until a new ping is allowed, which can take half of --down-after, and exit with "
+        "1 if an answer to it is missing",
+    )
 
     add = command("delete", "remove agents, and tell Neutron").add_argument
-    add("ids", nargs="+", metavar="ID")
+    add("ids", nargs="+", metavar="ID", help="an agent's id; an unknown one is no error")
     add("--dry-run", action="store_true", help="only say what would go, and what it carries")
+    add("--force", action="store_true", help="also a chassis that ports or routers depend on")
 
     add = command("prune", "list, or remove, the chassis that have long been down").add_argument
-    add("--down-for", type=_values.duration, required=True, metavar="TIME", help="such as 7d")
-    add("--ping", action="store_true", help="ping first, and wait for the answers")
+    add(
+        "--down-for",
+        type=_values.duration,
+        required=True,
+        metavar="TIME",
+        help="a number and s, m, h, d or w, such as 7d; it counts from --down-after past the last "
+        "answer",
+    )
+    add("--ping", action="store_true", help="ping first if one is due, and wait for the answers")
     add("--yes", action="store_true", help="remove them, and tell Neutron")
     add(
         "--force",
@@ -164,7 +177,8 @@ def _add_filters(parser: _Parser) -> None:
         "-H",
         "--host",
         action="append",
-        help="only this host, by full or short name; may be repeated",
+        help="only this host; failing an exact match, letter case and a missing domain are "
+        "ignored; may be repeated",
     )
     add(
         "--type",
@@ -183,14 +197,14 @@ def _add_agents(parser: _Parser) -> None:
     liveness = parser.add_mutually_exclusive_group().add_argument
     liveness("--alive", action="store_const", const=True, help="only live agents")
     liveness("--down", action="store_const", const=False, dest="alive", help="only dead agents")
-    add("--ping", action="store_true", help="ping first, and wait for the answers")
+    add("--ping", action="store_true", help="ping first if one is due, and wait for the answers")
     add("--check", action="store_true", help="exit with 1 if a match is down, or there is none")
 
 
 def _add_check(parser: _Parser) -> None:
     _add_filters(parser)
     add = parser.add_argument
-    add("--ping", action="store_true", help="ping first, and wait for the answers")
+    add("--ping", action="store_true", help="ping first if one is due, and wait for the answers")
     add(
         "-w",
         "--warning",
@@ -236,9 +250,13 @@ def _add_exporter(parser: _Parser) -> None:
         type=_values.address,
         default=f"{_values.LOOPBACK}:9642",
         metavar="HOST:PORT",
-        help="where to serve /metrics (default: %(default)s)",
+        help="where to serve /metrics and the status page (default: %(default)s)",
     )
-    add("--ping", action="store_true", help="keep pinging, so that dead agents show")
+    add(
+        "--ping",
+        action=argparse.BooleanOptionalAction,
+        help="keep pinging, so that dead agents show (default: if there is a Northbound database)",
+    )
     add = parser.add_mutually_exclusive_group().add_argument
     add("--print-rules", action="store_true", help="print Prometheus alert rules, and exit")
     add("--print-unit", action="store_true", help="print a systemd unit, and exit")

@@ -1,47 +1,48 @@
 """`rwcache check`: a verdict on the agents, for a monitoring system."""
 
 import dataclasses
+import time
 from argparse import Namespace
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwcache import Agent, ovn
-from rwcache.cli import _doubts, _output, _selection, _settings, _words
+from rwcache.cli import _doubts, _output, _selection, _settings
 from rwcache.cli._plugin import State, TimeLimit, report
 from rwcache.cli._selection import Selection
 from rwcache.cli._settings import Settings
-from rwcache.ovn import _inventory
-from rwcache.ovn._census import Census
-from rwcache.ovn._inventory import Chassis
-from rwcache.ovn._rows import DELETED_CHASSIS
-from rwcache.ovn._site import parts_of
+from rwcache.ovn._admin import inventory, trouble, words
+from rwcache.ovn._admin.impact import UNCLAIMED
+from rwcache.ovn._admin.inventory import Chassis
+from rwcache.ovn._admin.trouble import Trouble
+from rwcache.ovn._connect import parts_of
+from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.pings import Examination
+from rwcache.ovn._site.rows import DELETED_CHASSIS
 
 Finding = tuple[State, str]
 
 _MOST = 5  # names in one finding
-_LEAST_NORTHD_TIME = 1.0
+_LEAST_TIME = 1.0
+_SECOND_LOOK = 5.0  # seconds later. Gateways miss each other after 3.
 
 
 class _Facts(NamedTuple):
     census: Census
     chassis: list[Chassis]
+    troubles: list[Trouble]
     status: ovn.Status
-    lag: int  # of ovn-northd
-    silent: tuple[str, ...]  # the live agents that did not answer the ping
+    examination: Examination
 
 
 def check(arguments: Namespace) -> int:
     _refuse_confused_thresholds(arguments)
-    with TimeLimit(getattr(arguments, "timeout", _settings.TIMEOUT)) as limit:
-        settings = _settings.resolve(arguments, pings=arguments.ping, watches_northd=True)
-        settings = dataclasses.replace(settings, timeout=limit.left())
-        with settings.connect() as site:
-            facts = _gather(site, settings, arguments, limit)
+    try:
+        facts, settings = _gather_in_time(arguments)
+    except (ovn.UnreachableError, ovn.OperationError) as error:
+        # The databases are what is checked, so one that does not answer is a finding.
+        return report(State.CRITICAL, str(error))
     census, status = facts.census, facts.status
-    if not status.connected:
-        raise ovn.UnreachableError(f"lost {status.remote}: {status.problem}")
-    if settings.nb is not None and status.northd_behind is None:
-        raise ovn.UnreachableError(f"lost the Northbound database {settings.nb}")
 
     selection = _selection.select(census.agents(), arguments)
     agents = selection.agents
@@ -55,6 +56,11 @@ def check(arguments: Namespace) -> int:
         findings.append((State.CRITICAL, _tally(down, agents)))
     elif agents or not findings:
         findings.append((State.WARNING if len(down) > warning else State.OK, _tally(down, agents)))
+    findings[:0] = _about_the_stranded(facts.troubles, agents, arguments)
+    if unsure := [agent for agent in down if agent.id in facts.examination.unsure]:
+        advice = "a longer --timeout" if arguments.ping else "--ping"
+        findings.append((State.OK, f"{len(unsure)} of those may only be late: try {advice}"))
+    findings += _about_the_unlisted(facts, agents)
     findings += _about_the_living(facts, agents)
     findings += _about_conflicts(facts.chassis, agents, arguments)
     findings += [(State.OK, match) for match in selection.loose_matches]
@@ -65,33 +71,99 @@ def check(arguments: Namespace) -> int:
         f"down={len(down)};{warning};{'' if critical is None else critical};0;{len(agents)}",
     ]
     if settings.nb is not None:
-        performance.append(f"northd_behind={facts.lag};;0;0")
+        performance.append(f"northd_behind={facts.examination.lag};;0;0")
     explained = down if arguments.verbose else ()
     details = [f"{_output.summary(a)}: {census.verdict(a.id).reason}" for a in explained]
     return report(findings[0][0], "; ".join(text for _, text in findings), performance, details)
 
 
-def _gather(site: ovn.Site, settings: Settings, arguments: Namespace, limit: TimeLimit) -> _Facts:
-    roster, pings, southbound = parts_of(site)
-    with southbound.reader() as reader:
-        chassis = _inventory.read_chassis(reader)
-    before = roster.census()
-    ping = pings.send() if arguments.ping else None
-    lag = pings.wait_for_northd(min(arguments.northd_wait, max(limit.left(), _LEAST_NORTHD_TIME)))
-    silent: tuple[str, ...] = ()
-    if not lag and not site.status().answers_off:
-        patience = min(settings.answer_time, limit.left())
-        if ping is not None:
-            silent = pings.wait_for_answers(ping, before, patience)
-        else:
-            selected = _selection.select(list(site.agents), arguments).agents
-            pings.wait_for_the_late((agent.id for agent in selected), patience)
-    return _Facts(roster.census(), chassis, site.status(), lag, silent)
+def _gather_in_time(arguments: Namespace) -> tuple[_Facts, Settings]:
+    with TimeLimit(getattr(arguments, "timeout", _settings.TIMEOUT)) as limit:
+        settings = _settings.resolve(arguments, pings=arguments.ping, watches_northd=True)
+        settings = dataclasses.replace(settings, timeout=limit.left())
+        limit.overrun = State.CRITICAL  # from here on, only a database can hold us up
+        with settings.connect() as site:
+            facts = _gather(site, arguments, limit)
+    if not facts.status.connected:
+        raise ovn.UnreachableError(f"lost {facts.status.remote}: {facts.status.problem}")
+    if settings.nb is not None and facts.status.northd_behind is None:
+        raise ovn.UnreachableError(f"lost the Northbound database {settings.nb}")
+    return facts, settings
+
+
+def _gather(site: ovn.Site, arguments: Namespace, limit: TimeLimit) -> _Facts:
+    source, pings, _ = parts_of(site)
+    census = source.census()
+    selected = _selection.select(census.agents(), arguments).agents
+    hosts = {agent.host for agent in selected}
+    unlisted = [key for key, node in census.unlisted.items() if node.host in hosts]
+    found = pings.examine(
+        [*(agent.id for agent in selected), *unlisted],
+        ping=arguments.ping,
+        timeout=0.8 * limit.left(),  # the rest is for reading the ports
+        northd_patience=min(arguments.northd_wait, max(limit.left(), _LEAST_TIME)),
+    )
+    facts = _look(site, found, limit)
+    # The database does not tell for how long a gateway has been unclaimed.
+    if any(each.host == UNCLAIMED for each in facts.troubles):
+        time.sleep(max(min(_SECOND_LOOK, limit.left() - 2 * _LEAST_TIME), 0))
+        return _look(site, found, limit)
+    return facts
+
+
+def _look(site: ovn.Site, found: Examination, limit: TimeLimit) -> _Facts:
+    source, _, southbound = parts_of(site)
+    census, status = source.census(), site.status()
+    down = trouble.down_agents(census, answers_off=status.answers_off)
+    with southbound.reader(max(limit.left(), _LEAST_TIME)) as reader:
+        chassis = inventory.read_chassis(reader)
+        troubles = trouble.find(reader, chassis, census, down, {})
+    return _Facts(census, chassis, troubles, status, found)
+
+
+def _about_the_stranded(
+    troubles: list[Trouble], agents: list[Agent], arguments: Namespace
+) -> Iterator[Finding]:
+    hosts = _selected_hosts({each.host for each in troubles}, agents, arguments)
+    found = [
+        f"{each.host} strands {words.stranded(each.impact)}"
+        for each in troubles
+        if each.impact.strands and each.host in hosts
+    ]
+    if found:
+        yield State.CRITICAL, _first_few(found, "hosts")
+    dropping = (each for each in troubles if each.dropped and each.host in hosts)
+    if found := [f"{each.host} {words.dropped(each.dropped)}" for each in dropping]:
+        yield State.WARNING, _first_few(found, "hosts")
+    stale = (each for each in troubles if each.kind is trouble.Kind.GONE and each.host in hosts)
+    if found := [f"{each.host}: {each.causes[0]}" for each in stale]:
+        yield State.WARNING, _first_few(found, "hosts")
+
+
+def _about_the_unlisted(facts: _Facts, agents: list[Agent]) -> Iterator[Finding]:
+    """Neutron does not list a metadata agent beside an OVN Neutron agent, but VMs may need it."""
+    census, hosts = facts.census, {agent.host for agent in agents if agent.alive}
+    down = (key for each in facts.troubles if each.host in hosts for key in each.agents)
+    if unlisted := [census.agent(key) for key in down if key in census.unlisted]:
+        yield State.WARNING, f"down, though Neutron does not list it: {_names(unlisted)}"
+
+
+def _selected_hosts(hosts: set[str], agents: list[Agent], arguments: Namespace) -> set[str]:
+    """A host without agents has no type or zone, so with filters only its name can select it."""
+    if not (arguments.host or arguments.zone or arguments.type):
+        return hosts
+    named = (_selection.hosts_called(name, hosts) for name in arguments.host or ())
+    return {agent.host for agent in agents}.union(*named)
+
+
+def _first_few(findings: list[str], noun: str) -> str:
+    more = f"; and {len(findings) - _MOST} more {noun}" if len(findings) > _MOST else ""
+    return "; ".join(findings[:_MOST]) + more
 
 
 def _about_the_whole(facts: _Facts, selection: Selection, min_agents: int) -> Iterator[Finding]:
-    if facts.lag:
-        yield State.CRITICAL, _doubts.northd_behind(facts.lag)
+    if facts.examination.lag:
+        yield State.CRITICAL, _doubts.northd_behind(facts.examination.lag)
     if selection.missing and (selection.agents or min_agents):
         yield State.CRITICAL, selection.missing
     elif len(selection.agents) < min_agents:
@@ -104,7 +176,7 @@ def _about_the_whole(facts: _Facts, selection: Selection, min_agents: int) -> It
 
 def _about_the_living(facts: _Facts, agents: list[Agent]) -> Iterator[Finding]:
     """One missed ping is no fault. But an agent that has never answered may never go down."""
-    unanswered = set(facts.silent)
+    unanswered = set(facts.examination.silent)
     silent = [agent for agent in agents if agent.alive and agent.id in unanswered]
     starting = [agent for agent in agents if facts.census.is_starting(agent.id)]
     if silent:
@@ -117,17 +189,12 @@ def _about_the_living(facts: _Facts, agents: list[Agent]) -> Iterator[Finding]:
 def _about_conflicts(
     everyone: list[Chassis], agents: list[Agent], arguments: Namespace
 ) -> Iterator[Finding]:
-    """A chassis without agents has no type or zone, so with filters only its host can select it."""
-    hosts = {chassis.host for chassis in everyone}
-    if arguments.host or arguments.zone or arguments.type:
-        named = (_selection.hosts_called(name, hosts) for name in arguments.host or ())
-        hosts = {agent.host for agent in agents}.union(*named)
-    shared = _inventory.namesakes(everyone).items()
-    conflicts = [_words.leftover(c) for c in everyone if c.is_leftover and c.host in hosts]
-    conflicts += [_words.namesakes(host, group) for host, group in shared if host in hosts]
+    hosts = _selected_hosts({chassis.host for chassis in everyone}, agents, arguments)
+    shared = inventory.namesakes(everyone).items()
+    conflicts = [words.leftover(c) for c in everyone if c.is_leftover and c.host in hosts]
+    conflicts += [words.namesakes(host, group) for host, group in shared if host in hosts]
     if conflicts:
-        more = f"; and {len(conflicts) - _MOST} more conflicts" if len(conflicts) > _MOST else ""
-        yield State.WARNING, "; ".join(conflicts[:_MOST]) + more
+        yield State.WARNING, _first_few(conflicts, "conflicts")
 
 
 def _refuse_confused_thresholds(arguments: Namespace) -> None:
@@ -150,9 +217,9 @@ def _limits(arguments: Namespace, total: int) -> tuple[int, int | None]:
 
 
 def _tally(down: list[Agent], agents: list[Agent]) -> str:
-    text = f"{len(down)} of {_output.counted(len(agents), 'agent')} down"
+    text = f"{len(down)} of {words.counted(len(agents), 'agent')} down"
     return f"{text}: {_names(down)}" if down else text
 
 
 def _names(agents: list[Agent]) -> str:
-    return _output.some_of(list(map(_output.summary, agents)), _MOST)
+    return words.some_of(list(map(_output.summary, agents)), _MOST)

@@ -11,7 +11,7 @@ from typing import Any
 from rwcache import AgentEvent, EventKind
 from rwcache._agents.liveness import behind
 from rwcache.cli import _doubts, _output, _selection, _settings
-from rwcache.ovn._site import parts_of
+from rwcache.ovn._connect import parts_of
 from rwcache.ovn.sandbox import Sandbox
 
 _TICK = 0.25
@@ -21,8 +21,9 @@ def agents(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=arguments.ping)
     with settings.connect() as site:
         if arguments.ping:
-            _doubts.ping(site, settings, wait=True)
-        everyone, status, census = list(site.agents), site.status(), parts_of(site).roster.census()
+            _doubts.examine(site, settings)
+        status, census = site.status(), parts_of(site).source.census()
+    everyone = census.agents()
     found, missing, loose_matches = _selection.select(everyone, arguments)
     records = [agent.as_dict() for agent in found]
     if arguments.long:
@@ -52,7 +53,7 @@ def watch(arguments: Namespace) -> int:
     # backs up into the subscription, which is bounded.
     events: queue.Queue[AgentEvent] = queue.Queue(1)
     settings = _settings.resolve(arguments, pings=arguments.ping)
-    with settings.connect(keep_pinging=arguments.ping) as site:
+    with settings.connect(ping_every=settings.pinging(arguments.ping)) as site:
         notices = _doubts.Notices(site)
         subscription = site.agents.subscribe(events.put, initial=True)
         connected = True
@@ -84,7 +85,7 @@ def ping(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=True)
     with settings.connect() as site:
         wait = arguments.wait
-        attempt, held_up, silent = _doubts.ping(site, settings, wait=wait, fresh=wait)
+        attempt, held_up, silent = _doubts.ping(site, settings, wait=wait)
     what = "pinged" if attempt.sent else "not pinged" if held_up else "somebody has just pinged"
     print(f"{what}: nb_cfg is {attempt.nb_cfg}")
     return int(wait and (held_up or bool(silent)))

@@ -1,47 +1,55 @@
-"""`rwcache delete`: removes agents without asking, but says what went with them."""
+"""`rwcache delete`: removes agents, but no chassis that is in use unless it is forced to."""
 
 from argparse import Namespace
 
 from rwcache._terminal import printable
-from rwcache.cli import _output, _selection, _settings, _words
-from rwcache.ovn import _cargo, _inventory
-from rwcache.ovn._census import Census
-from rwcache.ovn._inventory import Chassis
-from rwcache.ovn._site import parts_of
+from rwcache.cli import _output, _selection, _settings
+from rwcache.ovn._admin import inventory, usage, words
+from rwcache.ovn._admin.inventory import Chassis
+from rwcache.ovn._connect import parts_of
+from rwcache.ovn._site.census import Census
 
 
 def delete(arguments: Namespace) -> int:
     with _settings.resolve(arguments).connect() as site:
-        roster, _, southbound = parts_of(site)
-        census = roster.census()
+        source, _, southbound = parts_of(site)
+        census = source.census()
 
         def survives(name: str) -> bool:
             return census.is_alive(name) and name not in arguments.ids
 
         with southbound.reader() as reader:
-            everyone = _inventory.read_chassis(reader)
-            survey = _cargo.Survey(reader, everyone, survives)
-            cargo = {
-                c.name: _words.cargo(survey.cargo(c)) for c in everyone if c.name in arguments.ids
-            }
+            everyone = inventory.read_chassis(reader)
+        known = {*census.nodes, *census.unlisted, *(chassis.name for chassis in everyone)}
+        # All are judged first: two gateways that go together cannot stand in for each other.
+        usages = usage.of(southbound, arguments.ids, survives)
+        status = 0
         for key in arguments.ids:
+            impact = usages[key].impact
+            if impact.is_in_use and not arguments.force:
+                _output.note(f"keeping {key}: {usage.why_kept(impact)}; --force deletes it anyway")
+                status = 1
+                continue
             if arguments.dry_run:
-                found = key in census.nodes or key in cargo
-                print(
-                    printable(f"would delete {key}" if found else f"{key} is not there"), flush=True
-                )
+                found = key in known
+                outcome = f"would delete {key}" if found else f"{key} is not there"
             else:
-                found = site.delete_agent(key)
-                print(printable(f"deleted {key}" if found else f"{key} was not there"), flush=True)
+                found = site.delete_agent(key, force=arguments.force)
+                outcome = f"deleted {key}" if found else f"{key} was not there"
+            print(printable(outcome), flush=True)
             if not found:
-                _suggest_ids(key, census, everyone)
-            elif cargo.get(key):
-                _output.note(f"{key} {'carries' if arguments.dry_run else 'carried'} {cargo[key]}")
-    return 0
+                if not _suggest_ids(key, census, everyone) and not arguments.dry_run:
+                    _output.note(f"Neutron and any exporter have been told to forget {key}")
+            elif carried := words.carried(impact):
+                _output.note(f"{key} {'carries' if arguments.dry_run else 'carried'} {carried}")
+    return status
 
 
-def _suggest_ids(name: str, census: Census, everyone: list[Chassis]) -> None:
-    """A host's name deletes nothing: its old chassis and its new one may both have it."""
+def _suggest_ids(name: str, census: Census, everyone: list[Chassis]) -> bool:
+    """A host's name deletes nothing: its old chassis and its new one may both have it.
+
+    Return whether it is one.
+    """
     hosts = _selection.hosts_called(name, {chassis.host for chassis in everyone})
     for host in sorted(hosts):
         ids = []
@@ -52,3 +60,4 @@ def _suggest_ids(name: str, census: Census, everyone: list[Chassis]) -> None:
                 state = "alive" if census.is_alive(member.id) else "down"
                 ids.append(f"{member.id} ({member.type.name.lower()}, {state})")
         _output.note(f"{host} is a host, and delete takes ids: {', '.join(ids)}")
+    return bool(hosts)

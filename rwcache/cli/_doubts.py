@@ -6,20 +6,21 @@ from typing import NamedTuple
 from rwcache import ovn
 from rwcache.cli import _output
 from rwcache.cli._settings import Settings
-from rwcache.ovn._census import Census
-from rwcache.ovn._pings import NORTHD_TIME, Attempt
-from rwcache.ovn._site import parts_of
+from rwcache.ovn._admin import words
+from rwcache.ovn._connect import parts_of
+from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.pings import NORTHD_TIME, Attempt
 
 ANSWERS_OFF = (
-    "answers to pings are switched off (SB_Global options:enable_chassis_nb_cfg_update=false), "
+    "answers to pings are switched off (NB_Global options:enable_chassis_nb_cfg_update=false), "
     "so a live agent cannot be told from a dead one"
 )
 
 
 def northd_behind(pings: int) -> str:
     return (
-        f"ovn-northd is behind by {_output.counted(pings, 'ping')}, which the Southbound database "
-        "has not seen: is ovn-northd running?"
+        f"ovn-northd is behind by {words.counted(pings, 'ping')}, which the Southbound database "
+        "has not seen: is ovn-northd running, and is that database writable?"
     )
 
 
@@ -45,33 +46,43 @@ class Outcome(NamedTuple):
     silent: tuple[str, ...]
 
 
-def ping(site: ovn.Site, settings: Settings, *, wait: bool, fresh: bool = False) -> Outcome:
-    """Ping, and say on stderr who or what is to blame for missing answers.
+def examine(site: ovn.Site, settings: Settings) -> None:
+    """Give every agent a ping to answer, and say on stderr who or what is to blame for silence."""
+    found = parts_of(site).pings.examine(
+        None, ping=True, timeout=settings.timeout, northd_patience=_northd_patience(settings)
+    )
+    _blame(site, found.lag, found.silent)
 
-    Answers to an earlier ping do not show who is alive now. With `fresh`, wait for a new one.
-    """
-    roster, pings, _ = parts_of(site)
-    before, attempt = roster.census(), pings.send()
-    if fresh and not attempt.sent:
+
+def ping(site: ovn.Site, settings: Settings, *, wait: bool) -> Outcome:
+    """Answers to an earlier ping do not show who is alive now. So `wait` waits for a new one."""
+    source, pings, _ = parts_of(site)
+    before, attempt = source.census(), pings.send()
+    if wait and not attempt.sent:
         if 1 < attempt.due_in < math.inf:
             _output.note(f"somebody has just pinged; waiting {attempt.due_in:.0f} s for our turn")
         attempt = pings.send_after(attempt, _northd_patience(settings))
-    causes = [ANSWERS_OFF] if site.status().answers_off else []
     # A ping that was sent this moment has had no time to get through.
-    if (wait or not attempt.sent) and (lag := wait_for_northd(site, settings)):
-        causes.append(northd_behind(lag))
-    for cause in causes:
-        _output.note(cause)
+    lag = wait_for_northd(site, settings) if wait or not attempt.sent else 0
+    held_up = bool(lag) or site.status().answers_off
     silent: tuple[str, ...] = ()
-    if wait and not causes:
-        silent = pings.wait_for_answers(attempt, before, settings.answer_time)
+    if wait and not held_up:
+        silent = pings.answers.wait(attempt.nb_cfg, before, settings.answer_time)
+    _blame(site, lag, silent)
+    return Outcome(attempt, held_up, silent)
+
+
+def _blame(site: ovn.Site, lag: int, silent: tuple[str, ...]) -> None:
+    if site.status().answers_off:
+        _output.note(ANSWERS_OFF)
+    if lag:
+        _output.note(northd_behind(lag))
     if silent:
         _output.note(
-            f"no answer from {_output.some_of(silent)}; "
+            f"no answer from {words.some_of(silent)}; "
             "an agent counts as down once its heartbeat is old and it has missed two pings, "
-            f"which are at least {pings.interval:g} s apart"
+            f"which are usually {parts_of(site).pings.interval:g} s apart"
         )
-    return Outcome(attempt, bool(causes), silent)
 
 
 class Notices:

@@ -1,13 +1,48 @@
-"""How the exporter treats its clients. Each has a thread, so none may stay for ever."""
+"""The exporter's paths, and its clients. Each has a thread, so none may stay for ever."""
 
 import contextlib
 import io
 import socket
 import time
+from collections.abc import Callable, Iterable
 from typing import Any
 from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
+
+from rwcache._terminal import printable
 
 _PATIENCE = 10.0  # for the whole request, and again for each write of the answer
+_HEADERS = [
+    ("Cache-Control", "no-store"),
+    ("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'; img-src data:"),
+    ("X-Content-Type-Options", "nosniff"),
+]
+
+
+def routes(
+    *, metrics: WSGIApplication, page: Callable[[], bytes], problem: Callable[[], str]
+) -> WSGIApplication:
+    """`problem` says why the exporter is not ready, or returns ""."""
+
+    def application(request: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+        def answer(status: str, body: bytes, kind: str = "text/plain") -> list[bytes]:
+            about = [("Content-Type", f"{kind}; charset=utf-8"), ("Content-Length", str(len(body)))]
+            start(status, about + _HEADERS)
+            return [] if request["REQUEST_METHOD"] == "HEAD" else [body]
+
+        match request["PATH_INFO"].rstrip("/"):
+            case "/metrics":
+                return metrics(request, start)
+            case "":
+                return answer("200 OK", page(), "text/html")
+            case "/readyz" if reason := problem():
+                return answer("503 Service Unavailable", f"{printable(reason)}\n".encode())
+            case "/healthz" | "/readyz":
+                return answer("200 OK", b"ok\n")
+            case _:
+                return answer("404 Not Found", b"try /, /metrics, /healthz or /readyz\n")
+
+    return application
 
 
 class ImpatientHandler(WSGIRequestHandler):

@@ -36,15 +36,6 @@ def note(message: str) -> None:
     print(f"rwcache: {printable(message)}", file=sys.stderr, flush=True)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
-def some_of(names: Sequence[str], most: int = 10) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more
-
-
 def write_agents(agents: Sequence[Fields], form: str, *, long: bool) -> None:
     """`agents` are `as_dict()`s. For `long`, they also have nb_cfg and pings_behind."""
     if form == "json":

@@ -41,6 +41,7 @@ class TimeLimit:
     """
 
     def __init__(self, seconds: float) -> None:
+        self.overrun = State.UNKNOWN  # what it means if the time runs out now
         self._seconds = seconds
         self._deadline = time.monotonic() + seconds - min(_RESERVE, seconds / 4)
         self._timer = threading.Timer(seconds - min(_RESERVE, seconds / 4) / 2, self._give_up)
@@ -57,4 +58,4 @@ class TimeLimit:
         self._timer.join()
 
     def _give_up(self) -> None:
-        os._exit(report(State.UNKNOWN, f"no verdict within {self._seconds:g} s"))
+        os._exit(report(self.overrun, f"no verdict within {self._seconds:g} s"))

@@ -7,13 +7,15 @@ from argparse import Namespace
 from rwcache import ovn
 from rwcache._agents.liveness import behind
 from rwcache._terminal import printable
-from rwcache.cli import _doubts, _output, _settings, _words
+from rwcache.cli import _doubts, _output, _settings
 from rwcache.cli._settings import Settings
-from rwcache.ovn._census import Census
-from rwcache.ovn._commands import OutdatedError, RefusedError, RemoveChassis
-from rwcache.ovn._pruning import Candidate, Kept, Pruner
-from rwcache.ovn._site import parts_of
-from rwcache.ovn._southbound import Southbound
+from rwcache.ovn._admin import words
+from rwcache.ovn._admin.deleting import OutdatedError, RemoveChassis
+from rwcache.ovn._admin.pruning import Candidate, Kept, Pruner
+from rwcache.ovn._admin.southbound import Southbound
+from rwcache.ovn._connect import parts_of
+from rwcache.ovn._site.census import Census
+from rwcache.ovn.errors import RefusedError
 
 _HEADINGS = ("CHASSIS", "HOST", "LAST HEARTBEAT (UTC)", "PINGS BEHIND", "AGENTS")
 
@@ -21,14 +23,14 @@ _HEADINGS = ("CHASSIS", "HOST", "LAST HEARTBEAT (UTC)", "PINGS BEHIND", "AGENTS"
 def prune(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=arguments.ping, watches_northd=True)
     with settings.connect() as site:
-        roster, _, southbound = parts_of(site)
+        source, _, southbound = parts_of(site)
         if arguments.ping:
             site.ping(wait=True, timeout=settings.answer_time)
-        if doubt := _doubt(site, settings) or _no_recent_ping(roster.census()):
+        if doubt := _doubt(site, settings) or _no_recent_ping(source.census()):
             _output.note(f"nothing is pruned: {doubt}")
             return 1
-        census = roster.census()
-        pruner = Pruner(roster, southbound, arguments.down_for, force=arguments.force)
+        census = source.census()
+        pruner = Pruner(source, southbound, arguments.down_for, force=arguments.force)
         # The same command with --yes pings once more, and must not take what we did not list.
         is_rehearsal = arguments.ping and not arguments.yes
         candidates, kept = pruner.choose(census, after_next_ping=is_rehearsal)
@@ -70,11 +72,8 @@ def _no_recent_ping(census: Census) -> str:
 
 
 def _why_kept(kept: Kept, census: Census) -> str:
-    reason = kept.reason
-    if not isinstance(reason, str):
-        reason = f"it carries {_words.cargo(reason)}, and may still be forwarding"
     advice = "; --force removes it anyway" if kept.forcible else ""
-    return f"keeping {_output.summary(census.agent(kept.agent_id))}: {reason}{advice}"
+    return f"keeping {_output.summary(census.agent(kept.agent_id))}: {kept.reason}{advice}"
 
 
 def _list(candidates: list[Candidate], nb_cfg: int) -> None:
@@ -86,8 +85,8 @@ def _list(candidates: list[Candidate], nb_cfg: int) -> None:
         return controller.id, candidate.node.host, f"{beat:%Y-%m-%d %H:%M:%S}", pings, ids
 
     _output.write_table(_HEADINGS, map(line, candidates))
-    for node, cargo in candidates:
-        if carried := _words.cargo(cargo):
+    for node, impact in candidates:
+        if carried := words.carried(impact):
             _output.note(f"{node.controller.id} carries {carried}")
 
 

@@ -4,13 +4,14 @@ import dataclasses
 import os
 import time
 from argparse import Namespace
+from collections.abc import Mapping
 
 from rwcache import ovn
 from rwcache._agents.liveness import ANSWER_TIME
-from rwcache.cli import _neutron_files
+from rwcache.cli import _ctl_environment, _neutron_files
 from rwcache.ovn._client import remotes, schema
 from rwcache.ovn._client.remotes import TlsFiles
-from rwcache.ovn._pings import ping_interval
+from rwcache.ovn._site.pings import PingEvery, ping_interval
 
 TIMEOUT = 30.0
 _RUN_FOLDER = "/var/run/ovn"
@@ -29,7 +30,19 @@ class Settings:
     sb_tls: TlsFiles
     nb_tls: TlsFiles
 
-    def connect(self, *, keep_pinging: bool = False) -> ovn.Site:
+    def pinging(self, flag: bool | None) -> PingEvery:
+        """With --ping we start at once. By default, other clients get their turn first."""
+        if flag is None:
+            return "auto"
+        return ping_interval(self.down_after) if flag else None
+
+    def connect(
+        self,
+        *,
+        ping_every: PingEvery = None,
+        tables: Mapping[str, ovn.Table] | None = None,
+        wait: bool = True,
+    ) -> ovn.Site:
         return ovn.connect(
             self.sb,
             self.nb,
@@ -42,7 +55,9 @@ class Settings:
             nb_certificate=self.nb_tls.certificate,
             nb_ca_cert=self.nb_tls.ca_cert,
             probe_interval=self.probe_interval,
-            ping_every=ping_interval(self.down_after) if keep_pinging else None,
+            ping_every=ping_every,
+            tables=tables,
+            wait=wait,
         )
 
     def without_a_dead_northbound(self) -> tuple["Settings", str]:
@@ -66,14 +81,16 @@ def resolve(
     """
     flags, files = vars(arguments), arguments.config
     neutron = _neutron_files.read(files)
-    sb = flags.get("sb", neutron.sb.remotes or os.environ.get("OVN_SB_DB") or None)
-    nb = flags.get("nb", neutron.nb.remotes or os.environ.get("OVN_NB_DB") or None)
+    ctl_sb, ctl_nb = _ctl_environment.read("SB"), _ctl_environment.read("NB")
+    sb = flags.get("sb", neutron.sb.remotes or ctl_sb.remotes)
+    nb = flags.get("nb", neutron.nb.remotes or ctl_nb.remotes)
     if sb is None and files:
         raise ValueError(f"no ovn_sb_connection in the [ovn] section of {' or '.join(files)}")
     if sb is None:
         path = _local_socket("sb")
         if not waits and _is_missing(path):
-            raise ValueError(f"no Southbound database at {path}: pass --sb or set OVN_SB_DB")
+            advice = "start it, or pass --sb or set OVN_SB_DB"
+            raise ovn.UnreachableError(f"no Southbound database at {path}: {advice}")
         sb = f"unix:{path}"
         # Only now: beside a --sb, the local Northbound database may be another deployment's.
         if nb is None and ((waits and pings) or not _is_missing(_local_socket("nb"))):
@@ -83,8 +100,9 @@ def resolve(
     if not (pings or watches_northd):
         nb = None
 
-    def tls_files(own: _neutron_files.Database, other: _neutron_files.Database) -> TlsFiles:
-        return TlsFiles(*map(flags.get, _TLS_FLAGS, own.tls if any(own.tls) else other.tls))
+    def tls_files(*sources: _neutron_files.Database) -> TlsFiles:
+        files = next((source.tls for source in sources if any(source.tls)), sources[0].tls)
+        return TlsFiles(*map(flags.get, _TLS_FLAGS, files))
 
     return Settings(
         sb=sb,
@@ -93,8 +111,8 @@ def resolve(
         timeout=flags.get("timeout", TIMEOUT),
         answer_time=flags.get("timeout", ANSWER_TIME),
         probe_interval=flags.get("probe_interval", 10.0),
-        sb_tls=tls_files(neutron.sb, neutron.nb),
-        nb_tls=tls_files(neutron.nb, neutron.sb),
+        sb_tls=tls_files(neutron.sb, neutron.nb, ctl_sb, ctl_nb),
+        nb_tls=tls_files(neutron.nb, neutron.sb, ctl_nb, ctl_sb),
     )
 
 

@@ -1,19 +1,29 @@
 """`rwcache show`: what an operator asks when a host pages. It writes nothing."""
 
 import json
+import shlex
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from rwcache import ovn
 from rwcache._terminal import printable
-from rwcache.cli import _doubts, _selection, _settings, _words
-from rwcache.cli._output import Fields, counted, some_of
-from rwcache.ovn import _cargo, _inventory
-from rwcache.ovn._cargo import Cargo, Gateway
-from rwcache.ovn._census import Census
-from rwcache.ovn._inventory import Chassis, Rival
-from rwcache.ovn._site import parts_of
+from rwcache.cli import _doubts, _selection, _settings
+from rwcache.cli._output import Fields
+from rwcache.ovn._admin import inventory, words
+from rwcache.ovn._admin.impact import (
+    UNCLAIMED,
+    UNKNOWN_HOST,
+    ExternalPort,
+    Gateway,
+    Impact,
+    is_stranded,
+)
+from rwcache.ovn._admin.inventory import Chassis, Rival
+from rwcache.ovn._admin.survey import is_stale_request, survey
+from rwcache.ovn._admin.words import counted, some_of
+from rwcache.ovn._connect import parts_of
+from rwcache.ovn._site.census import Census
 
 _MOST = 8  # ports or routers in the text, which is for one screen
 _NO_AGENTS = {
@@ -26,18 +36,34 @@ _NO_AGENTS = {
 class _Report(NamedTuple):
     name: str
     agents: list[Fields]
-    chassis: Chassis | None  # None if only its private row is left
-    cargo: Cargo
+    chassis: Chassis | None  # None if it has gone
+    impact: Impact
     missing_networks: list[str]
     rivals: list[Rival]
+    absence: str  # why there may be no chassis
+    is_stale_request: bool
+
+    @property
+    def stranded(self) -> Impact:
+        if self.is_stale_request:
+            return Impact()
+        return self.impact if self.is_away else self.impact.while_alive
+
+    @property
+    def is_away(self) -> bool:
+        """Whether it has no controller that answers."""
+        if self.chassis is not None and self.chassis.kind != "local":
+            return False
+        return not self.agents or self.agents[0]["state"] == "down"
 
 
 def show(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, watches_northd=True)
     settings, northbound_problem = settings.without_a_dead_northbound()
     with settings.connect() as site:
-        reports = _reports(site, arguments.name)
-        doubts = list(filter(None, (northbound_problem, *_doubts_of(site, settings))))
+        _wait_for_late_answers(site, settings, arguments.name)
+        reports, guess = _reports(site, arguments.name)
+        doubts = list(filter(None, (guess, northbound_problem, *_doubts_of(site, settings))))
     if arguments.format == "json":
         print(json.dumps({"chassis": list(map(_fields, reports)), "doubts": doubts}, indent=2))
         return 0
@@ -48,49 +74,73 @@ def show(arguments: Namespace) -> int:
     return 0
 
 
-def _reports(site: ovn.Site, typed: str) -> list[_Report]:
-    roster, _, southbound = parts_of(site)
-    census = roster.census()
-    reports = []
+def _wait_for_late_answers(site: ovn.Site, settings: _settings.Settings, typed: str) -> None:
+    """As `check` does, so that the two agree."""
+    source, pings, _ = parts_of(site)
+    census = source.census()
+    nodes = {**census.unlisted, **census.nodes}
+    hosts = _selection.hosts_called(typed, {node.host for node in nodes.values()})
+    ids = [key for key, node in nodes.items() if node.host in hosts or typed in node.ids]
+    pings.examine(ids, ping=False, timeout=settings.answer_time, northd_patience=0)
+
+
+def _reports(site: ovn.Site, typed: str) -> tuple[list[_Report], str]:
+    """The text warns if some of them are only a guess."""
+    source, _, southbound = parts_of(site)
+    census = source.census()
     with southbound.reader() as reader:
-        everyone = _inventory.read_chassis(reader)
-        by_name = {chassis.name: chassis for chassis in everyone}
-        networks = _inventory.physical_networks(reader)
-        survey = _cargo.Survey(reader, everyone, census.is_alive)
-        for name in _chassis_called(typed, census, everyone):
-            agents = _agents(name, census)
-            if (chassis := by_name.get(name)) is None:
-                reports.append(_Report(name, agents, None, Cargo([], []), [], []))
-                continue
-            missing = chassis.lacks(networks) if chassis.kind == "local" else []
-            rivals = _inventory.rivals(chassis, everyone)
-            reports.append(_Report(name, agents, chassis, survey.cargo(chassis), missing, rivals))
+        everyone = inventory.read_chassis(reader)
+        networks = inventory.physical_networks(reader)
+        absent = survey(reader, everyone, (), census.is_alive).absent
+        names = _called(typed, census, everyone, set(absent))
+        impacts = absent | survey(reader, everyone, names, census.is_alive).present
+    by_name = {chassis.name: chassis for chassis in everyone}
+    # Routers ask for a chassis by its own name, which tells nothing of its host once it has gone.
+    guesses = []
+    if by_name.keys().isdisjoint(names):
+        hostless = (name for name, i in absent.items() if not i.ports or name == UNKNOWN_HOST)
+        guesses = sorted(
+            name for name in hostless if absent[name].strands and name not in (*names, UNCLAIMED)
+        )
+    reports = []
+    for name in (*names, *guesses):
+        chassis = by_name.get(name)
+        missing = chassis.lacks(networks) if chassis and chassis.kind == "local" else []
+        rivals = inventory.rivals(chassis, everyone) if chassis else []
+        impact = impacts.get(name, Impact())
+        absence = "" if chassis else words.absence(name, everyone)
+        is_stale = name in absent and is_stale_request(name, impact, everyone)
+        agents = _agents(name, census)
+        reports.append(_Report(name, agents, chassis, impact, missing, rivals, absence, is_stale))
     if not reports:
-        raise ValueError(f"no host, chassis or agent is called {typed!r}")
-    return reports
+        raise ValueError(
+            f"no host, chassis or agent is called {typed!r}, and no port or router asks for one"
+        )
+    guess = f"the database does not tell whether {some_of(guesses)} belonged to {typed!r}"
+    return reports, guess if guesses else ""
 
 
-def _chassis_called(typed: str, census: Census, everyone: list[Chassis]) -> list[str]:
+def _called(typed: str, census: Census, everyone: list[Chassis], absent: set[str]) -> list[str]:
     """An exact match of any kind comes before one that ignores letter case or a domain."""
-    owners = {key: node.controller.id for key, node in census.nodes.items()}
+    owners = {key: node.controller.id for key, node in {**census.unlisted, **census.nodes}.items()}
     owners |= {chassis.name: chassis.name for chassis in everyone}
-    hosts = {chassis.host for chassis in everyone}
+    hosts = {chassis.host for chassis in everyone} | absent
     if typed in owners or typed in hosts:
         ids, hosts = {typed} & owners.keys(), {typed}
     else:
         ids = {key for key in owners if key.casefold() == typed.strip().casefold()}
         hosts = _selection.hosts_called(typed, hosts)
     names = [*map(owners.__getitem__, sorted(ids)), *(c.name for c in everyone if c.host in hosts)]
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys([*names, *sorted(hosts & absent)]))
 
 
 def _agents(name: str, census: Census) -> list[Fields]:
     node = census.nodes.get(name)
-    members = node.members if node and node.controller.id == name else ()
+    members = (*node.members, *node.unlisted) if node and node.controller.id == name else ()
     return [
         {"id": member.id, "type": member.type.name.lower(), **census.verdict(member.id)._asdict()}
         for member in members
-        if census.nodes.get(member.id) is node
+        if census.node(member.id) is node
     ]
 
 
@@ -99,20 +149,23 @@ def _doubts_of(site: ovn.Site, settings: _settings.Settings) -> Iterator[str]:
         yield _doubts.northd_behind(lag)
     if site.status().answers_off:
         yield _doubts.ANSWERS_OFF
-    elif stale := _doubts.no_recent_ping(parts_of(site).roster.census()):
+    elif stale := _doubts.no_recent_ping(parts_of(site).source.census()):
         yield f"{stale}, so a dead one may still show as alive"
 
 
 def _fields(report: _Report) -> Fields:
-    chassis = report.chassis
+    chassis, impact = report.chassis, report.impact
     return {
         "name": report.name,
         "host": chassis and chassis.host,
         "kind": chassis and chassis.kind,
-        "has_private_row": chassis is None or chassis.has_private_row,
+        "has_private_row": chassis.has_private_row if chassis else bool(report.agents),
         "agents": report.agents,
-        "ports": [port._asdict() for port in report.cargo.ports],
-        "gateways": [gateway._asdict() for gateway in report.cargo.gateways],
+        "ports": [port._asdict() for port in impact.ports],
+        "gateways": [gateway._asdict() for gateway in impact.gateways],
+        "external_ports": [port._asdict() for port in impact.external_ports],
+        "stranded_ports": report.stranded.stranded_ports,
+        "stranded_routers": [gateway.router for gateway in report.stranded.stranded_routers],
         "bridge_mappings": chassis.bridge_mappings if chassis else "",
         "missing_networks": report.missing_networks,
         "addresses": [address._asdict() for address in chassis.addresses] if chassis else [],
@@ -130,21 +183,53 @@ def _fields(report: _Report) -> Fields:
 
 
 def _lines(report: _Report) -> Iterator[str]:
-    chassis = report.chassis
+    chassis, impact = report.chassis, report.impact
     agents = [f"{a['id']} ({a['type']}) is {a['state']}: {a['reason']}" for a in report.agents]
+    yield _title(report)
+    yield from _section("Agents", agents or ([_NO_AGENTS[chassis.kind]] if chassis else []))
+    if report.is_away:
+        yield from _section("Strands", [words.stranded(report.stranded)])
+    else:
+        lines = [f"{words.stranded(impact)}, if it stops"]
+        if report.stranded.strands:
+            lines.insert(
+                0, f"{words.stranded(report.stranded)} now: {words.unmapped(report.stranded)}"
+            )
+        yield from _section("Strands", lines)
+        if impact.dropped_ports:
+            dropped = f"it {words.dropped(impact.dropped_ports)}"
+            yield from _section("Warning", [dropped, words.WHY_DROPPED])
+    yield from _section("Ports", _ports(impact))
+    yield from _section("Gateways", _duties(impact.gateways, "router") or ["none"])
+    yield from _section("External", _duties(impact.external_ports, "port"))
     if chassis is None:
-        yield f"Chassis {report.name}, of which only the Chassis_Private row is left"
-        yield from _section("Agents", agents)
         return
-    yield f"Chassis {chassis.name} on {chassis.host}"
-    yield from _section("Agents", agents or [_NO_AGENTS[chassis.kind]])
-    yield from _section("Ports", [_ports(report.cargo)])
-    yield from _section("Gateways", _gateways(report.cargo.gateways))
     if chassis.kind == "local":
         yield from _section("Binding", _binding(chassis, report.missing_networks))
     yield from _section("Addresses", [", ".join(f"{a.ip} ({a.type})" for a in chassis.addresses)])
-    conflicts = [_words.leftover(chassis)] * chassis.is_leftover + list(map(_rival, report.rivals))
-    yield from _section("Conflicts", conflicts or ["none"])
+    yield from _section("Conflicts", _conflicts(report, chassis) or ["none"])
+
+
+def _title(report: _Report) -> str:
+    if report.chassis is not None:
+        return f"Chassis {report.name} on {report.chassis.host}"
+    if report.agents:
+        return f"Chassis {report.name}, of which only the Chassis_Private row is left"
+    return f"{report.name}: {report.absence}"
+
+
+def _conflicts(report: _Report, chassis: Chassis) -> list[str]:
+    """A chassis that cannot register leaves no trace, so we can only say that one may be trying."""
+    lines = list(map(_rival, report.rivals))
+    if chassis.is_leftover:
+        lines.insert(0, words.leftover(chassis))
+    elif report.is_away:
+        command = shlex.join(
+            ["rwcache", "delete", *["--"] * chassis.name.startswith("-"), chassis.name]
+        )
+        lines.append(f"it keeps any other chassis from registering with {words.addresses(chassis)}")
+        lines.append(f"if the host has been reinstalled, run: {command}")
+    return lines
 
 
 def _section(heading: str, lines: list[str]) -> Iterator[str]:
@@ -152,21 +237,27 @@ def _section(heading: str, lines: list[str]) -> Iterator[str]:
         yield f"  {'' if number else heading:11}{line}"
 
 
-def _ports(cargo: Cargo) -> str:
-    names = [port.name for port in cargo.ports]
-    return f"{len(names)} bound: {some_of(names, _MOST)}" if names else "none bound"
+def _ports(impact: Impact) -> list[str]:
+    bound = [port.name for port in impact.ports if port.bound]
+    unbound = [port.name for port in impact.ports if not port.bound]
+    lines = [f"{len(bound)} bound: {some_of(bound, _MOST)}" if bound else "none bound"]
+    if unbound:
+        lines.append(f"{len(unbound)} waiting for it: {some_of(unbound, _MOST)}")
+    return lines
 
 
-def _gateways(gateways: list[Gateway]) -> list[str]:
-    """The routers that are worst off come first."""
+def _duties(duties: Sequence[Gateway | ExternalPort], noun: str) -> list[str]:
+    """Those that are worst off come first."""
     lines = []
-    for each in sorted(gateways, key=lambda g: (bool(g.successors), not g.active))[:_MOST]:
-        role = "active" if each.active else "standby"
+    for each in sorted(duties, key=lambda duty: (not is_stranded(duty), not duty.active))[:_MOST]:
+        role = "active" if each.active else "standby" if each.successors else "wanted"
+        name = words.router(each) if isinstance(each, Gateway) else each.name
         successors = some_of(each.successors, 3) or "no live chassis"
-        lines.append(f"{role} for router {_words.router(each)}; {successors} could take over")
-    if rest := len(gateways) - len(lines):
-        lines.append(f"and {counted(rest, 'more router')}: --format json lists them all")
-    return lines or ["none"]
+        yet = ", but has not" if each.stuck and each.successors else ""
+        lines.append(f"{role} for {noun} {name}; {successors} could take over{yet}")
+    if rest := len(duties) - len(lines):
+        lines.append(f"and {counted(rest, f'more {noun}')}: --format json lists them all")
+    return lines
 
 
 def _binding(chassis: Chassis, missing_networks: list[str]) -> list[str]:

@@ -1,96 +1,184 @@
 # Prometheus rules for `rwcache exporter`, scraped as the job "rwcache".
 #
-# Exporters whose labels differ only in `instance` watch one deployment, and page once between them.
-# A page ends only on good news. While no exporter can tell, the part of its rule after `or` keeps
-# it firing, for a day at most. `for: 70s` takes two scrapes even if they are a minute apart.
+# Targets whose labels differ only in `instance` and `pod` watch one deployment, and page once
+# between them. Any other label, such as `region`, sets deployments apart.
+#
+# Every alert about OVN follows one rule: it holds while the trouble was there the last time that
+# any exporter could tell. So it ends only on good news, and no fault of an exporter starts its
+# clock anew. `for: 70s` takes two scrapes even if they are a minute apart.
 groups:
   - name: rwcache
     interval: 10s
     rules:
-      # The exporters that can be believed, and what they say together.
+      # Who can tell. Series whose names end in `_at` have the present time as their value.
+
+      - record: ovn:exporters_up
+        expr: sum without (instance, pod) (up{job="rwcache"})
 
       - record: ovn:exporter_current
-        expr: rwcache_feed_connected == 1 unless rwcache_feed_stale_seconds > 60
-
-      - record: ovn:agent_up
         expr: >
-          max without (instance) (ovn_agent_up and ignoring (id, type, host) ovn:exporter_current)
+          rwcache_feed_connected == 1
+          and rwcache_hosts_age_seconds < 120
+          unless rwcache_feed_stale_seconds > 60
 
-      # Agents
+      # An exporter that hears no pings while another does is on a server that has been cut off.
+      - record: ovn:exporter_hears_pings
+        expr: ovn:exporter_current and changes(ovn_nb_cfg[5m]) > 0
 
-      - record: ovn:host_agents_down
+      - record: ovn:exporter_believed
+        expr: ovn:exporter_hears_pings or ignoring (instance, pod) ovn:exporter_current
+
+      - record: ovn:in_sight_at
+        expr: max without (instance, pod) (ovn:exporter_believed) * time()
+
+      - record: ovn:scraped_at
+        expr: group without (instance, pod) (rwcache_feed_connected) * time()
+
+      # What they tell
+
+      - record: ovn:host_trouble
         expr: >
-          count without (id, type) (ovn:agent_up == 0)
-          unless ignoring (host, instance) (ovn_answers_off == 1 and ovn:exporter_current)
+          max without (instance, pod) (
+            ovn_host_trouble and ignoring (host, kind) ovn:exporter_believed
+          )
+
+      # A new exporter knows a gateway that has gone only by its chassis's name. This gives it its
+      # host's name back, so that the page stays the same one.
+      - record: ovn:trouble_at
+        expr: >
+          time() * group without (id) (
+            label_replace(ovn:host_trouble, "id", "$1", "host", "(.*)")
+              * ignoring (host, kind) group_left (host) topk without (host) (
+                1, group without (instance, pod, type) (last_over_time(ovn_agent_up{type="gateway"}[1d]))
+              )
+            or ignoring (host) label_replace(ovn:host_trouble, "id", "$1", "host", "(.*)")
+          )
+
+      - record: ovn:trouble_at
+        labels: {kind: northbound}
+        expr: >
+          ovn:in_sight_at
+          and max without (instance, pod) (rwcache_northbound_connected and ovn:exporter_believed) == 0
+
+      - record: ovn:trouble_at
+        labels: {kind: northd}
+        expr: >
+          ovn:in_sight_at
+          and min without (instance, pod) (ovn_northd_pings_behind and ovn:exporter_believed) > 0
+
+      - record: ovn:trouble_at
+        labels: {kind: answers_off}
+        expr: >
+          ovn:in_sight_at
+          and max without (instance, pod) (ovn_answers_off and ovn:exporter_believed) == 1
+
+      - record: ovn:trouble_at
+        labels: {kind: no_pings}
+        expr: >
+          ovn:in_sight_at
+          unless ignoring (instance, pod) ovn:exporter_hears_pings
+          unless ignoring (kind) ovn:trouble_at{kind=~"northbound|northd|answers_off"}
+
+      # A failover can lose the last ping or two, but no more.
+      - record: ovn:trouble_at
+        labels: {kind: rebuilt}
+        expr: >
+          ovn:in_sight_at
+          and max without (instance, pod) (ovn_nb_cfg) + 2
+            < max without (instance, pod) (max_over_time(ovn_nb_cfg[1h]))
+
+      - record: ovn:southbound_lost_at
+        labels: {kind: southbound}
+        expr: ovn:scraped_at unless ovn:in_sight_at
+
+      # What is so now, or was when anybody could last tell. That is held for a day at most, only
+      # while the deployment has a target, and only if more than one scrape has shown it.
+
+      - record: ovn:trouble
+        expr: >
+          ovn:trouble_at or ovn:southbound_lost_at
+          or (
+            (
+              last_over_time(ovn:trouble_at[1d])
+                == ignoring (host, kind) group_left last_over_time(ovn:in_sight_at[1d])
+              and count_over_time(ovn:trouble_at[1d]) > 7
+            or
+              last_over_time(ovn:southbound_lost_at[1d])
+                == ignoring (kind) group_left last_over_time(ovn:scraped_at[1d])
+              and count_over_time(ovn:southbound_lost_at[1d]) > 7
+            )
+            and ignoring (host, kind) last_over_time(ovn:exporters_up[3m])
+          )
+
+      # Hosts
 
       - alert: OvnAgentDown
-        expr: >
-          ovn:host_agents_down
-          or (
-            last_over_time(ovn:host_agents_down[1d])
-            and on (job, host) ALERTS{alertname="OvnAgentDown", alertstate="firing"}
-            unless ignoring (host, instance) ovn:exporter_current
-          )
+        expr: group without (kind) (ovn:trouble{kind=~"stranded|agent"})
         for: 70s
         labels:
           severity: critical
-        annotations:
-          summary: OVN agents on {{ $labels.host }} do not answer pings
+        annotations: &host
+          summary: &summary >-
+            {{ $labels.host }}
+            {{ $same := "" }}{{ range $name, $value := $labels -}}
+            {{ $same = printf "%s%s=%q," $same $name $value }}{{ end -}}
+            {{ with printf "topk(1, last_over_time(ovn_host_report_timestamp_seconds{%s}[1d]))" $same | query -}}
+            {{ . | first | label "summary" }}{{ else }}is in trouble{{ end }}
           description: >-
-            {{ if not (match "^$|register deleted" $labels.host) -}}
-            To see which, why, and what the host carries, run:
+            To see why, and what depends on it, run:
             rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
-            {{- else }}Their host is unknown. For their ids, run: rwcache check{{ end }}
 
-      # A controller that is stopped cleanly removes its rows, so it never shows as down. This
-      # remembers an agent for a week, unless it was down when it left or another took its place.
-      - record: ovn:agent_last_alive_timestamp_seconds
-        expr: >
-          (ovn:agent_up == 1) * time()
-          or (
-            ovn:agent_last_alive_timestamp_seconds > time() - 7 * 86400
-            unless ignoring (type, host) ovn:agent_up
-            unless ignoring (id) ovn:agent_up
-            unless ignoring (id, type) ovn:agent_up{type="neutron"}
-          )
+      - alert: OvnAgentDown
+        expr: group without (kind) (ovn:trouble{kind="down"})
+        for: 70s
+        labels:
+          severity: warning
+        annotations: *host
 
-      - record: ovn:host_agents_gone
-        expr: >
-          count without (id, type) (ovn:agent_last_alive_timestamp_seconds unless ovn:agent_up)
-          and ignoring (host, instance) ovn:exporter_current
+      # No page, since a VM that has been off since its host's reboot looks the same.
+      - alert: OvnPortsDropped
+        expr: group without (kind) (ovn:trouble{kind="dropped"})
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: *summary
+          description: >-
+            They are cut off, unless their VMs have been off since a reboot. To list them, run:
+            rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
 
       - alert: OvnAgentGone
-        expr: >
-          ovn:host_agents_gone
-          or (
-            last_over_time(ovn:host_agents_gone[1d])
-            and on (job, host) ALERTS{alertname="OvnAgentGone", alertstate="firing"}
-            unless ignoring (host, instance) ovn:exporter_current
-          )
+        expr: group without (kind) (ovn:trouble{kind="gone"})
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: OVN agents on {{ $labels.host }} have left the database
+          summary: "{{ $labels.host }} has no chassis"
           description: >-
-            They were alive until then, so ovn-controller was probably stopped. To see what is
-            left, run: rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
+            Nothing that was running depends on it. If it is retired, remove any ports that still
+            ask for it, and run:
+            rwcache delete -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
+
+      # A controller's restart wipes the record of a dead Python agent from the database. The
+      # exporter remembers it, and this stands in for an exporter that has been restarted since.
+      - alert: OvnAgentGone
+        expr: >
+          max without (kind) (last_over_time(ovn:trouble_at{kind="agent"}[1d]))
+            < ignoring (host) group_left min without (instance, pod) (process_start_time_seconds{job="rwcache"})
+          and ignoring (id, type, instance, pod) ovn_agent_up{type=~"controller|gateway"}
+          unless ignoring (id, type, instance, pod) ovn_agent_up{type!~"controller|gateway"}
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent on {{ $labels.host }} was down, and has not registered again
+          description: >-
+            To see which agents it has now, run:
+            rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
 
       # The control plane
 
-      - record: ovn:southbound_lost
-        expr: >
-          count without (instance) (rwcache_feed_connected)
-          unless ignoring (instance) ovn:exporter_current
-
       - alert: OvnDatabaseLost
-        expr: >
-          ovn:southbound_lost
-          or (
-            last_over_time(ovn:southbound_lost[1d])
-            and on (job) ALERTS{alertname="OvnDatabaseLost", alertstate="firing"}
-            unless ignoring (instance) rwcache_feed_connected
-          )
+        expr: group without (kind) (ovn:trouble{kind="southbound"})
         for: 70s
         labels:
           severity: critical
@@ -98,17 +186,8 @@ groups:
           summary: No exporter can follow OVN's Southbound database
           description: "Nothing is known of the agents meanwhile. For the cause, run: rwcache check"
 
-      - record: ovn:northbound_lost
-        expr: max without (instance) (rwcache_northbound_connected and ovn:exporter_current) == 0
-
       - alert: OvnNorthboundLost
-        expr: >
-          ovn:northbound_lost
-          or (
-            last_over_time(ovn:northbound_lost[1d])
-            and on (job) ALERTS{alertname="OvnNorthboundLost", alertstate="firing"}
-            unless ignoring (instance) ovn:exporter_current
-          )
+        expr: group without (kind) (ovn:trouble{kind="northbound"})
         for: 70s
         labels:
           severity: critical
@@ -118,16 +197,24 @@ groups:
             Nobody can ping, so a host that dies now stays up. For the cause, run:
             rwcache check --ping
 
-      - record: ovn:northd_pings_behind
-        expr: min without (instance) (ovn_northd_pings_behind and ovn:exporter_current)
+      - alert: OvnNorthboundRebuilt
+        expr: group without (kind) (ovn:trouble{kind="rebuilt"})
+        for: 70s
+        labels:
+          severity: critical
+        annotations:
+          summary: OVN's Northbound database has been emptied or restored
+          description: >-
+            The count of pings has fallen, so ports and routers may be missing until the cloud's
+            manager has written them again. To see what a host still has, run: rwcache show HOST
 
+      # A Southbound database that is failing holds ovn-northd up before we find it lost. An
+      # exporter that is only loading lacks it for less than a minute.
       - alert: OvnNorthdBehind
         expr: >
-          ovn:northd_pings_behind > 0
-          or (
-            last_over_time(ovn:northd_pings_behind[1d])
-            and on (job) ALERTS{alertname="OvnNorthdBehind", alertstate="firing"}
-            unless ovn:northd_pings_behind
+          group without (kind) (
+            ovn:trouble{kind="northd"}
+            unless ignoring (kind) (ovn:southbound_lost_at and ovn:southbound_lost_at offset 1m)
           )
         for: 2m
         labels:
@@ -135,57 +222,61 @@ groups:
         annotations:
           summary: ovn-northd is behind
           description: >-
-            Changes do not reach the Southbound database. Is ovn-northd running? To see how far
-            behind it is, run: rwcache check --ping
+            Changes do not reach the Southbound database. Is ovn-northd running, and is that
+            database writable? To see how far behind it is, run: rwcache check --ping
 
       - alert: OvnAnswersOff
-        expr: max without (instance) (last_over_time(ovn_answers_off[5m])) == 1
+        expr: group without (kind) (ovn:trouble{kind="answers_off"})
         for: 5m
         labels:
           severity: warning
         annotations:
-          summary: OVN's controllers do not answer pings, so OvnAgentDown cannot fire
+          summary: OVN's controllers do not answer pings, so a host that dies is not noticed
           description: >-
-            SB_Global has options:enable_chassis_nb_cfg_update=false. To confirm it, run:
+            NB_Global has options:enable_chassis_nb_cfg_update=false. To confirm it, run:
             rwcache check
 
       - alert: OvnNoRecentPing
-        expr: >
-          max without (instance) (changes(ovn_nb_cfg[5m])) == 0
-          unless on (job) ALERTS{
-            alertname=~"Ovn(DatabaseLost|NorthboundLost|NorthdBehind|AnswersOff|ExporterDown)",
-            alertstate="firing"
-          }
+        expr: group without (kind) (ovn:trouble{kind="no_pings"})
         for: 5m
         labels:
           severity: warning
         annotations:
           summary: No ping has reached the OVN agents lately
           description: >-
-            A dead agent may still show as up. Does the exporter run with --ping? To try a ping,
-            run: rwcache ping --wait
+            A dead agent may still show as up. Can the exporter ping? To try a ping, run:
+            rwcache ping --wait
 
       # The exporters
 
+      - record: ovn:deployments
+        expr: count by (job) (ovn:exporters_up)
+
+      # A target that has only changed its labels leaves as many deployments as there were.
       - alert: OvnExporterDown
-        expr: max without (instance) (up{job="rwcache"}) == 0 or absent(up{job="rwcache"})
+        expr: >
+          group without () (
+            ovn:exporters_up == 0
+            or absent(up{job="rwcache"})
+            or (
+              last_over_time(ovn:exporters_up[1d]) unless ovn:exporters_up
+              and on (job) ovn:deployments < quantile_over_time(0.5, ovn:deployments[1d])
+            )
+          )
         for: 2m
         labels:
           severity: critical
         annotations:
           summary: No rwcache exporter answers, or Prometheus has none as a target
-          description: "No alert about OVN can fire meanwhile. To look yourself, run: rwcache check"
+          description: "No new trouble is noticed meanwhile. To look yourself, run: rwcache check"
 
       - record: ovn:exporter_healthy
-        expr: >
-          ovn:exporter_current
-          unless rwcache_northbound_connected == 0
-          unless changes(ovn_nb_cfg[5m]) == 0
+        expr: ovn:exporter_hears_pings unless rwcache_northbound_connected == 0
 
       - alert: OvnExporterDegraded
         expr: >
           up{job="rwcache"} unless ovn:exporter_healthy
-          and ignoring (instance) ovn:exporter_healthy
+          and ignoring (instance, pod) ovn:exporter_healthy
         for: 5m
         labels:
           severity: warning

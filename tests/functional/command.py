@@ -6,7 +6,8 @@ import signal
 import subprocess
 import sys
 
-from tests.support import PATIENCE, environment, python
+from tests.functional.helpers import named, select
+from tests.support import PATIENCE, environment, python, until
 
 NASTY = "=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
 INERT = r"=1+1\x1b[2J[bold]:smile:\u202e\n\x9b"
@@ -59,6 +60,18 @@ def set_last_ping(lab, text):
 def switch_answers_off(lab):
     options = ["map", [["enable_chassis_nb_cfg_update", "false"]]]
     lab.transact({"op": "update", "table": "SB_Global", "where": [], "row": {"options": options}})
+
+
+def request_chassis(lab, port, host):
+    """As Neutron does for each port that it binds."""
+    row = {"options": ["map", [["requested-chassis", host]]]}
+    change = {"op": "update", "table": "Logical_Switch_Port", "where": named(port), "row": row}
+    lab.transact(change, database="nb")
+    until(lambda: binding(lab, port).get("options") == row["options"], "the request")
+
+
+def binding(lab, port):
+    return next((row for row in select(lab, "Port_Binding") if row["logical_port"] == port), {})
 
 
 def announced(lab):

@@ -1,10 +1,11 @@
-"""Debian's Prometheus and Alertmanager, set up as docs/monitoring.md says."""
+"""Debian's Prometheus and Alertmanager, set up as docs/guide/monitoring.md says."""
 
 import contextlib
 import http.server
 import json
 import os
 import re
+import socket
 import subprocess
 import sys
 import threading
@@ -16,7 +17,7 @@ from rwcache.ovn.sandbox import Daemon, _daemons, _programs
 from tests.support import PATIENCE, ROOT, environment, until
 
 RULES = ROOT / "rwcache/cli/alerts.yml"
-PAGE = ROOT / "docs/monitoring.md"
+PAGE = ROOT / "docs/guide/monitoring.md"
 
 
 def program(name):
@@ -86,9 +87,11 @@ class Monitoring:
             rules = re.sub(r"(interval|for): \d+s", r"\1: 1s", rules)
             route = re.sub(r"(group_wait): \w+", r"\1: 2s", route)
 
-        command = (sys.executable, "-m", "rwcache", "exporter", "--listen", "0", *flags)
+        with socket.create_server(("127.0.0.1", 0)) as probe:  # a port that outlasts a restart
+            port = probe.getsockname()[1]
+        command = (sys.executable, "-m", "rwcache", "exporter", "--listen", str(port), *flags)
         exporter = self._start("exporter", r"serving http://([\d.:]+)", *command)
-        self.exporter = workspace.daemons["exporter"]
+        self.exporter, self.status_page = workspace.daemons["exporter"], f"http://{exporter}/"
         until(lambda: "rwcache_feed_connected 1" in fetch(f"http://{exporter}/metrics"), "a load")
         alertmanager = self._start_server(
             alertmanager_in(workspace.path), route, "--cluster.listen-address=", "--storage.path=am"

@@ -1,16 +1,17 @@
 """Real controllers, Prometheus and Alertmanager, with every timer at its default.
 
-Each test takes about eight minutes, so the file is named for pytest to leave out:
-pytest -rP tests/functional/paging.py
+Each test waits for up to twelve minutes, so the file is named for pytest to leave out:
+pytest -rP -n 7 tests/functional/paging.py
 """
 
 import contextlib
-import datetime
 import time
 
 import pytest
+from oslo_concurrency import lockutils
 
-from rwcache.ovn.sandbox import Sandbox
+from rwcache.ovn.sandbox import Sandbox, _programs
+from tests.functional.browser import visit
 from tests.functional.command import rwcache
 from tests.functional.monitoring import monitoring
 
@@ -33,42 +34,101 @@ def wait_for(condition, seconds):
 
 @contextlib.contextmanager
 def cloud():
-    with Sandbox(northd=True) as lab:
-        controllers = []
+    with contextlib.ExitStack() as turn, Sandbox(northd=True) as lab:
+        # Several clouds can wait side by side, but would starve each other while they start.
+        turn.enter_context(lockutils.lock("paging", external=True, lock_path=_programs.root()))
+        controllers = {}
         for number, host in enumerate(HOSTS):
             name = f"chassis-{number}"
-            controllers.append(lab.start_controller(name, host=host, external_ids=SLOW_START))
+            controllers[host] = lab.start_controller(name, host=host, external_ids=SLOW_START)
             lab.start_agent(name, f"metadata-{number}", delay=10 - 3 * number)
             lab.add_port(f"vm-{number}", name)
+        gateway = {"host": "net-1", "gateway": True, "bridge_mappings": "physnet1:br-ex"}
+        controllers["net-1"] = lab.start_controller("gateway", **gateway)
+        lab.add_router("edge", ["gateway"])
         with monitoring("--ping", "--sb", lab.sb, "--nb", lab.nb) as watch:
+            turn.close()
             # Before that, even an agent without a counter would be close enough to count as up.
-            assert wait_for(lambda: watch.ask("ovn_nb_cfg >= 3"), 240)
-            assert wait_for(lambda: len(watch.ask("ovn:agent_up == 1")) == 2 * len(HOSTS), 60)
+            assert wait_for(lambda: watch.ask("ovn_nb_cfg >= 2"), 240)
+            assert wait_for(lambda: len(watch.ask("ovn_agent_up == 1")) == 2 * len(HOSTS) + 1, 60)
             yield lab, controllers, watch
 
 
 def the_only_page(watch, killed_at):
-    """Return its labels. Alertmanager also tells of an alert's end, which is no page."""
-    ((paged_at, (alert,)),) = [n for n in watch.notifications if n[1][0]["status"] == "firing"]
+    """Wait for Alertmanager to tell of its end, which is no page. Return the alert."""
+    back_at = time.time()
+    assert wait_for(lambda: watch.notifications[-1][1][0]["status"] == "resolved", 240)
+    assert not wait_for(lambda: watch.ask(FIRING), 60)
+    (paged_at, (alert,)), (ended_at, _) = watch.notifications
     assert len(watch.ask(f"count_over_time({FIRING}[1h])")) == 1
-    fired_at = datetime.datetime.fromisoformat(alert["startsAt"]).timestamp()
-    print(f"\nfired after {fired_at - killed_at:.0f} s, paged after {paged_at - killed_at:.0f} s")
-    return alert["labels"]
+    print(f"\npaged after {paged_at - killed_at:.0f} s: {alert['annotations']['summary']}")
+    print(f"ended {ended_at - back_at:.0f} s after the cure")
+    return alert
 
 
-def test_restarts_page_nobody_and_a_death_pages_once_within_four_minutes():
+@pytest.mark.parametrize(
+    ("host", "fault", "summary", "row"),
+    [
+        ("compute-1", "kill", "is down, and strands 1 port (vm-0)", ["down", "1 port vm-0"]),
+        (
+            "compute-2",
+            "stop",
+            "has no chassis, and strands 1 port (vm-1)",
+            ["gone", "1 port vm-1"],
+        ),
+        (
+            "net-1",
+            "stop",
+            "has no chassis, and strands 1 router (edge)",
+            ["gone", "1 router edge"],
+        ),
+    ],
+    ids=["killed", "stopped", "gateway"],
+)
+def test_restarts_page_nobody_and_an_outage_pages_once(host, fault, summary, row):
     with cloud() as (_, controllers, watch):
-        for controller in controllers:
+        for controller in controllers.values():
             controller.restart()
             assert not wait_for(lambda: watch.notifications, 20)
         assert not wait_for(lambda: watch.notifications, 60)
-        controllers[0].kill()
+        getattr(controllers[host], fault)()
         killed_at = time.time()
-        assert wait_for(lambda: watch.notifications, 240)
+        assert wait_for(lambda: watch.notifications, 270)
+        assert [each[:3] for each in visit(watch.status_page).rows] == [[host, *row]]
         # Long enough for Alertmanager to tell of any alert that joins the group.
-        assert not wait_for(lambda: watch.notifications[1:], 90)
-        labels = the_only_page(watch, killed_at)
-    assert (labels["alertname"], labels["host"]) == ("OvnAgentDown", HOSTS[0])
+        assert not wait_for(lambda: watch.notifications[1:], 70)
+        controllers[host].start()
+        alert = the_only_page(watch, killed_at)
+        assert visit(watch.status_page).headline == "All hosts are up"
+    assert alert["labels"].items() >= {"alertname": "OvnAgentDown", "severity": "critical"}.items()
+    assert alert["annotations"]["summary"] == f"{host} {summary}"
+
+
+def test_a_host_that_dies_pages_although_the_exporter_crashes_every_minute():
+    with cloud() as (_, controllers, watch):
+        controllers["compute-1"].kill()
+        killed_at = time.time()
+        while time.time() < killed_at + 420:
+            time.sleep(40)
+            watch.exporter.kill()
+            time.sleep(25)  # not 20, or every scrape might fall into a gap
+            watch.exporter.start()
+        controllers["compute-1"].start()
+        assert wait_for(lambda: not watch.ask(FIRING), 240)
+        assert wait_for(lambda: told(watch)[-1:] == ["resolved"], 120)
+    print(
+        [
+            (round(at - killed_at), a["labels"]["alertname"], a["status"])
+            for at, (a, *_) in watch.notifications
+        ]
+    )
+    assert told(watch) == ["firing", "resolved"]
+
+
+def told(watch):
+    """Of the host alone. Several scrapes in a row can miss the exporter, which pages as well."""
+    alerts = (alert for _, group in watch.notifications for alert in group)
+    return [alert["status"] for alert in alerts if "host" in alert["labels"]]
 
 
 @pytest.mark.parametrize(
@@ -89,6 +149,4 @@ def test_a_loss_in_the_control_plane_pages_once_and_blames_no_host(
         assert wait_for(lambda: watch.notifications, 300)
         assert explanation in rwcache(*command, "--sb", lab.sb, "--nb", lab.nb).stdout
         lab.daemons[daemon].start()
-        assert wait_for(lambda: not watch.ask("ALERTS"), 180)
-        assert not wait_for(lambda: watch.ask(FIRING), 150)
-        assert the_only_page(watch, killed_at)["alertname"] == expected
+        assert the_only_page(watch, killed_at)["labels"]["alertname"] == expected

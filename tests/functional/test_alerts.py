@@ -3,6 +3,7 @@
 Times are in minutes. An incident is what the exporters say during it, and all is well otherwise.
 """
 
+import itertools
 import json
 import math
 import re
@@ -11,7 +12,7 @@ from typing import NamedTuple
 
 import pytest
 
-from rwcache.ovn._rows import DELETED_CHASSIS
+from rwcache.ovn._admin.trouble import Kind
 from tests.functional.monitoring import RULES, promtool
 
 pytestmark = pytest.mark.timeout(300)  # the first test to need promtool downloads it
@@ -27,12 +28,15 @@ class Page(NamedTuple):
     by: float
     until: float | None = None  # for ever
     host: str = ""
+    severity: str = "critical"
 
 
 class Incident:
     """Each method lays one fault over those before it."""
 
-    def __init__(self, *exporters):
+    def __init__(self, *exporters, label=None):
+        """With `label`, the targets differ in that too."""
+        self._label = label
         self._exporters = exporters or ("a",)
         self._faults = []
         self.pages = []
@@ -56,15 +60,18 @@ class Incident:
         self._faults.append((name, value, start, end, labels))
         return self
 
-    def dies(self, host, start, end=math.inf, **labels):
-        """From `start`, its agents count as down."""
-        return self.sets("ovn_agent_up", 0, start, end, host=host, **labels)
+    def troubled(self, host, kind, start, end=math.inf, **labels):
+        agent = {"host": host, "type": "metadata" if kind == "agent" else "controller"}
+        self.sets("ovn_agent_up", None if kind == "gone" else 0, start, end, **agent, **labels)
+        self.sets("ovn_host_trouble", None, start, end, host=host, **labels)
+        return self.sets("ovn_host_trouble", 1, start, end, host=host, kind=kind, **labels)
 
-    def leaves(self, host, start, end=math.inf, **labels):
-        return self.sets("ovn_agent_up", None, start, end, host=host, **labels)
+    def dies(self, host, start, end=math.inf, **labels):
+        """From `start`, it is down or gone, and strands something."""
+        return self.troubled(host, "stranded", start, end, **labels)
 
     def no_pings(self, start, end=math.inf, **labels):
-        return self.sets("ovn_nb_cfg", 0, start, end, **labels)
+        return self.sets("ovn_nb_cfg", 1 + start * 60 // 37, start, end, **labels)
 
     def southbound_lost(self, start, end=math.inf, **labels):
         self.sets("rwcache_feed_connected", 0, start, end, **labels).no_pings(start, end, **labels)
@@ -84,20 +91,34 @@ class Incident:
     def scrapes_fail(self, start, end=math.inf, **labels):
         return self.target_vanishes(start, end, **labels).sets("up", 0, start, end, **labels)
 
+    def loading(self, start, end):
+        self.target_vanishes(start, end).sets("up", 1, start, end)
+        return self.sets("rwcache_feed_connected", 0, start, end)
+
     def exporter_restarts(self, start):
         """One scrape fails, and the next finds it loading."""
-        self.scrapes_fail(start, start + 0.5).target_vanishes(start + 0.5, start + 1)
-        self.sets("up", 1, start + 0.5, start + 1)
-        return self.sets("rwcache_feed_connected", 0, start + 0.5, start + 1)
+        return self.scrapes_fail(start, start + 0.5).loading(start + 0.5, start + 1)
+
+    def exporter_crashes_again_and_again(self, start, end):
+        """It is up for 40 s and down for 20 s."""
+        for minute in range(start, end):
+            self.scrapes_fail(minute + 2 / 3, minute + 1)
+        return self
+
+    def moves(self, old, new, moment):
+        return self.target_vanishes(moment, instance=old).target_vanishes(0, moment, instance=new)
 
     def series(self, step, target, end):
         for instance in self._exporters:
             for name, labels, usual in healthy():
-                labels = {**target, "instance": instance, **labels}
+                labels = {**target, "instance": instance, **self._more(instance), **labels}
                 minutes = (second / 60 for second in range(0, end * 60 + 1, step))
                 values = [self._value(name, labels, usual(minute), minute) for minute in minutes]
-                text = " ".join("stale" if value is None else str(value) for value in values)
-                yield {"series": name + selector(labels), "values": text}
+                if any(value is not None for value in values):
+                    yield {"series": name + selector(labels), "values": as_scraped(values)}
+
+    def _more(self, instance):
+        return {self._label: instance} if self._label else {}
 
     def _moments(self):
         return [moment for fault in self._faults for moment in fault[2:4] if moment < math.inf]
@@ -109,24 +130,27 @@ class Incident:
         return value
 
 
+def as_scraped(values):
+    """Prometheus marks a series as stale once, when it ends, and has nothing of it after that."""
+    pairs = itertools.pairwise([None, *values])
+    return " ".join(
+        str(now) if now is not None else "_" if before is None else "stale" for before, now in pairs
+    )
+
+
 def healthy():
     for name in ("up", "rwcache_feed_connected", "rwcache_northbound_connected"):
         yield name, {}, lambda minute: 1
     for name in ("rwcache_feed_stale_seconds", "ovn_northd_pings_behind", "ovn_answers_off"):
         yield name, {}, lambda minute: 0
+    yield "rwcache_hosts_age_seconds", {}, lambda minute: 5
     yield "ovn_nb_cfg", {}, lambda minute: 1 + minute * 60 // 37
-    for host in HOSTS:
-        for kind in ("gateway" if host == "h1" else "controller", "metadata"):
-            yield "ovn_agent_up", {"id": f"{host}-{kind}", "type": kind, "host": host}, lambda _: 1
-    for agent_id, kind, host in SUCCESSORS:
-        yield "ovn_agent_up", {"id": agent_id, "type": kind, "host": host}, lambda _: None
-
-
-SUCCESSORS = [
-    ("reinstalled", "metadata", "h2"),
-    ("migrated", "neutron", "h3"),
-    ("h4-controller", "gateway", "h4"),
-]
+    yield "process_start_time_seconds", {}, lambda minute: 0
+    for host, kind in itertools.product(HOSTS, ("controller", "metadata")):
+        yield "ovn_agent_up", {"id": f"{host}-{kind}", "type": kind, "host": host}, lambda minute: 1
+    yield "ovn_agent_up", {"id": "h4-gateway", "type": "gateway", "host": "h4"}, lambda minute: None
+    for host, kind in itertools.product((*HOSTS, "h4-gateway"), Kind):
+        yield "ovn_host_trouble", {"host": host, "kind": kind.value}, lambda minute: None
 
 
 def selector(labels):
@@ -134,16 +158,20 @@ def selector(labels):
 
 
 def rolling_restart():
-    """Each host's rows go for a moment, and then its agents take 40 s to answer."""
+    """Each host's ports are without a chassis for 55 s."""
     incident = Incident()
     for number, host in enumerate(HOSTS):
         start = 10 + 0.75 * number
-        incident.leaves(host, start, start + 0.25).dies(host, start + 0.25, start + 0.92)
+        incident.dies(host, start, start + 0.92)
     return incident
 
 
 def down(host, until=None):
     return Page("OvnAgentDown", 11.5, until, host)
+
+
+def warning(alert, by, until=None, host=""):
+    return Page(alert, by, until, host, "warning")
 
 
 INCIDENTS = {
@@ -163,7 +191,7 @@ INCIDENTS = {
     .scrapes_fail(10.5)
     .gives(Page("OvnExporterDown", 13.5)),
     "a host's agents die one after the other": Incident()
-    .dies("h1", 10, type="metadata")
+    .troubled("h1", "agent", 10)
     .dies("h1", 20)
     .gives(down("h1")),
     "a host dies, and the exporter restarts": Incident()
@@ -174,37 +202,79 @@ INCIDENTS = {
     .dies("h1", 10, 25)
     .scrapes_fail(15, 35)
     .gives(down("h1", 34.9), Page("OvnExporterDown", 17.5, 34.9)),
-    "a host dies, and is pruned": Incident()
-    .dies("h1", 10)
-    .leaves("h1", 20)
-    .gives(down("h1", 19.9)),
+    "a host dies while the exporter crashes again and again": Incident()
+    .dies("h1", 10, 25)
+    .exporter_crashes_again_and_again(5, 27)
+    .gives(Page("OvnAgentDown", 13.5, 24.9, "h1")),
+    "a host has been restarted, and later the exporter is lost": Incident()
+    .dies("h1", 5, 6)
+    .dies("h1", 8, 9)
+    .scrapes_fail(10)
+    .gives(Page("OvnExporterDown", 12.5)),
+    "a host dies, and the exporter moves to another pod": Incident("a", "b", label="pod")
+    .dies("h1", 10, 25)
+    .moves("a", "b", 15)
+    .gives(down("h1", 24.9)),
+    "a host dies, and is evacuated and deleted": Incident()
+    .dies("h1", 10, 20)
+    .troubled("h1", "down", 20, 30)
+    .gives(down("h1", 19.9), warning("OvnAgentDown", 21.5, 29.9, "h1")),
+    "a gateway is stopped, and a new exporter knows only its chassis's name": Incident()
+    .sets("ovn_agent_up", 1, 0, 10, type="gateway")
+    .sets("ovn_host_trouble", 1, 10, 15, host="h4", kind="stranded")
+    .sets("ovn_host_trouble", 1, 15, 25, host="h4-gateway", kind="stranded")
+    .exporter_restarts(15)
+    .gives(down("h4", 24.9)),
+    "a live host drops its ports": Incident()
+    .troubled("h1", "dropped", 10, 20)
+    .exporter_restarts(15)
+    .gives(warning("OvnPortsDropped", 12.5, 19.9, "h1")),
+    "a restarted controller is slow to claim its ports": Incident()
+    .dies("h1", 10, 10.9)
+    .troubled("h1", "dropped", 10.9, 12),
+    "a dead agent is deleted": Incident()
+    .troubled("h1", "agent", 10, 15)
+    .sets("ovn_agent_up", None, 15, id="h1-metadata")
+    .gives(down("h1", 14.9)),
+    "a dead agent's controller restarts, and then the exporter": Incident()
+    .troubled("h1", "agent", 10, 15)
+    .exporter_restarts(15)
+    .sets("process_start_time_seconds", 15.2 * 60, 16)
+    .sets("ovn_agent_up", None, 15, 25, id="h1-metadata")
+    .gives(down("h1", 15.9), warning("OvnAgentGone", 16.1, 24.9, "h1")),
+    "an empty host is stopped, and then deleted": Incident()
+    .troubled("h1", "gone", 10, 20)
+    .sets("ovn_agent_up", None, 10, host="h1")
+    .gives(warning("OvnAgentGone", 15.5, 19.9, "h1")),
+    "a host returns, and one of two exporters is on a server that is cut off": Incident("a", "b")
+    .dies("h1", 10, 25)
+    .dies("h1", 10, instance="a")
+    .no_pings(15, instance="a")
+    .gives(down("h1", 24.9), warning("OvnExporterDegraded", 26)),
+    "the exporter has the agents, but cannot read the ports": Incident()
+    .sets("rwcache_hosts_age_seconds", 200, 10, 20)
+    .gives(Page("OvnDatabaseLost", 11.5, 19.9)),
+    "the exporter crashes again and again before it has loaded": Incident()
+    .loading(10, 20)
+    .exporter_crashes_again_and_again(10, 20)
+    .gives(Page("OvnDatabaseLost", 13.5, 19.9)),
+    "northd is lost while the exporter crashes again and again": Incident()
+    .northd_lost(10, 20)
+    .exporter_crashes_again_and_again(5, 22)
+    .gives(Page("OvnNorthdBehind", 14.5, 19.9)),
     "a host dies before two exporters": Incident("a", "b").dies("h1", 10).gives(down("h1")),
     "a host dies, and one of two exporters has lost sight of it": Incident("a", "b")
     .southbound_lost(5, instance="a")
     .dies("h1", 10, instance="b")
-    .gives(down("h1"), Page("OvnExporterDegraded", 10.5)),
+    .gives(down("h1"), warning("OvnExporterDegraded", 10.5)),
     "a host returns, and one of two exporters has lost sight of it": Incident("a", "b")
     .dies("h1", 10, 20)
     .dies("h1", 10, instance="a")
     .southbound_lost(15, instance="a")
-    .gives(down("h1", 19.9), Page("OvnExporterDegraded", 20.5)),
+    .gives(down("h1", 19.9), warning("OvnExporterDegraded", 20.5)),
     "one of two exporters is down": Incident("a", "b")
     .scrapes_fail(10, 20, instance="a")
-    .gives(Page("OvnExporterDegraded", 15.5, 19.9)),
-    "a gateway is stopped for 70 minutes, and the exporter restarts": Incident()
-    .leaves("h1", 10, 80)
-    .exporter_restarts(30)
-    .gives(Page("OvnAgentGone", 15.5, 79.9, "h1")),
-    "a metadata agent does not come back": Incident()
-    .leaves("h1", 10, type="metadata")
-    .gives(Page("OvnAgentGone", 15.5, host="h1")),
-    "agents get new ids and types": Incident()
-    .leaves("h2", 10, type="metadata")
-    .sets("ovn_agent_up", 1, 12, id="reinstalled")
-    .leaves("h3", 10, type="metadata")
-    .sets("ovn_agent_up", 1, 12, id="migrated")
-    .leaves("h4", 10, type="controller")
-    .sets("ovn_agent_up", 1, 10, host="h4", type="gateway"),
+    .gives(warning("OvnExporterDegraded", 15.5, 19.9)),
     "the Southbound database is lost and returns": Incident("a", "b")
     .southbound_lost(10, 25)
     .dies("h2", 10.5, 25)  # its time ran out, and its answer could not arrive
@@ -229,6 +299,11 @@ INCIDENTS = {
     .northd_lost(10, 25)
     .exporter_restarts(20)
     .gives(Page("OvnNorthdBehind", 12.5, 24.9)),
+    "northd falls behind a Southbound database that is failing": Incident()
+    .northd_lost(5, 6)
+    .northd_lost(9, 10)
+    .southbound_lost(10, 20)
+    .gives(Page("OvnDatabaseLost", 11.5, 19.9)),
     "northd is behind for a moment": Incident().northd_lost(10, 11),
     "the exporter is lost and returns": Incident()
     .scrapes_fail(10, 25)
@@ -240,16 +315,19 @@ INCIDENTS = {
     "the target vanishes and returns": Incident()
     .target_vanishes(10, 25)
     .gives(Page("OvnExporterDown", 12.5, 24.9)),
+    "the Northbound database comes back empty": Incident()
+    .sets("ovn_nb_cfg", 1, 10, 12)
+    .sets("ovn_nb_cfg", 4, 12, 14)
+    .gives(Page("OvnNorthboundRebuilt", 11.5, 13.9)),
     "nobody pings": Incident("a", "b")
     .no_pings(10, 25)
     .exporter_restarts(22)
-    .gives(Page("OvnNoRecentPing", 20.5, 24.9)),
+    .gives(warning("OvnNoRecentPing", 20.5, 24.9)),
     "answers are switched off": Incident()
     .sets("ovn_answers_off", 1, 10, 25)
-    .dies("h1", 11, 25)
     .no_pings(10, 25)
     .exporter_restarts(22)
-    .gives(Page("OvnAnswersOff", 15.5, 24.9)),
+    .gives(warning("OvnAnswersOff", 15.5, 24.9)),
 }
 
 
@@ -260,10 +338,14 @@ def question(expression, minute, answers):
 
 def questions(pages, end):
     def labels(page):
-        return {"alertname": page.alert} | ({"host": page.host} if page.host else {})
+        return {"alertname": page.alert, "severity": page.severity} | (
+            {"host": page.host} if page.host else {}
+        )
 
     beginnings = f"count_over_time(({FIRING} unless {FIRING} offset 10s)[{end}m:10s])"
-    yield question(f"sum by (alertname, host) ({beginnings})", end, [(labels(p), 1) for p in pages])
+    yield question(
+        f"sum by (alertname, severity, host) ({beginnings})", end, [(labels(p), 1) for p in pages]
+    )
     for page in pages:
         firing = f"count({FIRING} and ALERTS{selector(labels(page))})"
         yield question(firing, page.by, [({}, 1)])
@@ -305,35 +387,54 @@ def test_a_healthy_deployment_hides_nothing_of_another(tmp_path):
     judge(tmp_path, {"interval": "1m", "input_series": series, "promql_expr_test": tests})
 
 
+def test_a_lost_northd_hides_nothing_of_another_deployment(tmp_path):
+    regions = {"east": Incident().northd_lost(10), "west": Incident().no_pings(10)}
+    regions["south"] = Incident().northd_lost(10, 13).scrapes_fail(15)
+    regions["north"] = Incident().target_vanishes(25)
+    series = [
+        each
+        for region, incident in regions.items()
+        for each in incident.series(60, {"job": "rwcache", "region": region}, 30)
+    ]
+    expected = {"east": "OvnNorthdBehind", "west": "OvnNoRecentPing"}
+    expected |= dict.fromkeys(("south", "north"), "OvnExporterDown")
+    answers = [({"region": region, "alertname": name}, 1) for region, name in expected.items()]
+    tests = [question(f"count by (region, alertname) ({FIRING})", 30, answers)]
+    judge(tmp_path, {"interval": "1m", "input_series": series, "promql_expr_test": tests})
+
+
+def test_a_page_ends_although_the_target_has_changed_a_label_of_any_name(tmp_path):
+    incident = Incident("a", "b", label="node").dies("h1", 10, 25).moves("a", "b", 15)
+    series = list(incident.series(60, {"job": "rwcache"}, 30))
+    tests = [question(f"count({FIRING})", at, [({}, 1)]) for at in (14, 16, 19, 24)]
+    tests.append(question(FIRING, 26, []))
+    judge(tmp_path, {"interval": "1m", "input_series": series, "promql_expr_test": tests})
+
+
 def test_every_alert_has_an_incident():
     alerts = {page.alert for incident in INCIDENTS.values() for page in incident.pages}
     assert set(re.findall(r"alert: (\w+)", RULES.read_text())) == alerts
 
 
-AWKWARD = "-x'; $(reboot) '"
-SHOW = shlex.join(["rwcache", "show", "--", AWKWARD])
-
-
-@pytest.mark.parametrize(
-    ("host", "description"),
-    [
-        (AWKWARD, f"To see which, why, and what the host carries, run: {SHOW}"),
-        (DELETED_CHASSIS, "Their host is unknown. For their ids, run: rwcache check"),
-    ],
-    ids=["quoted", "orphan"],
-)
-def test_the_command_suits_any_hosts_name(tmp_path, host, description):
-    agent = selector({"job": "rwcache", "id": "c", "type": "controller", "host": host})
-    series = [
-        {"series": f"ovn_agent_up{agent}", "values": "0x5"},
-        {"series": 'rwcache_feed_connected{job="rwcache"}', "values": "1x5"},
-    ]
+def test_a_page_names_what_is_stranded_now_and_quotes_the_hosts_name(tmp_path):
+    host, job = "-x'; $(reboot) \"\\'", {"job": "rwcache"}
+    ours, report = {**job, "host": host}, "ovn_host_report_timestamp_seconds"
+    values = {
+        ("rwcache_feed_connected", selector(job)): "1x5",
+        ("rwcache_hosts_age_seconds", selector(job)): "1x5",
+        ("ovn_host_trouble", selector({**ours, "kind": "stranded"})): "1x5",
+        (report, selector({**ours, "summary": "strands 2 ports"})): "0 60 stale",
+        (report, selector({**ours, "summary": "strands 1 port (vm)"})): "_ _ 120+60x3",
+        (report, selector({**job, "host": "other", "summary": "strands more"})): "999x5",
+    }
+    series = [{"series": "".join(key), "values": text} for key, text in values.items()]
+    show = shlex.join(["rwcache", "show", "--", host])
     expected = {
-        "exp_labels": {"job": "rwcache", "host": host, "severity": "critical"},
+        "exp_labels": {**ours, "severity": "critical"},
         "exp_annotations": {
-            "summary": f"OVN agents on {host} do not answer pings",
-            "description": description,
+            "summary": f"{host} strands 1 port (vm)",
+            "description": f"To see why, and what depends on it, run: {show}",
         },
     }
-    tests = [{"eval_time": "2m", "alertname": "OvnAgentDown", "exp_alerts": [expected]}]
+    tests = [{"eval_time": "4m", "alertname": "OvnAgentDown", "exp_alerts": [expected]}]
     judge(tmp_path, {"interval": "1m", "input_series": series, "alert_rule_test": tests})

@@ -169,7 +169,7 @@ def test_delete(lab):
 def test_delete_says_what_a_chassis_carries_and_can_rehearse(lab):
     lab.add_chassis("busy", host="node-1.example.test", metadata_id="busy-m", ports=["vm1", "vm2"])
     before = (lab.directory / "sb.db").read_bytes()
-    done = rwcache("delete", "busy", "meta", "NODE-1", "--dry-run", "--sb", lab.sb)
+    done = rwcache("delete", "busy", "meta", "NODE-1", "--dry-run", "--force", "--sb", lab.sb)
     assert done.stdout == "would delete busy\nwould delete meta\nNODE-1 is not there\n"
     assert done.stderr.splitlines() == [
         "rwcache: busy carries 2 bound ports (vm1, vm2)",
@@ -177,7 +177,7 @@ def test_delete_says_what_a_chassis_carries_and_can_rehearse(lab):
         "busy (controller, alive), busy-m (metadata, alive)",
     ]
     assert (lab.directory / "sb.db").read_bytes() == before
-    done = rwcache("delete", "h2", "busy", "--sb", lab.sb)
+    done = rwcache("delete", "h2", "busy", "--force", "--sb", lab.sb)
     assert (done.returncode, done.stdout) == (0, "h2 was not there\ndeleted busy\n")
     assert "ids: dead (controller, down)" in done.stderr
     assert "busy carried 2 bound ports" in done.stderr

@@ -1,5 +1,6 @@
 """`rwcache check`, as a monitoring system sees it."""
 
+import datetime
 import os
 import re
 import shlex
@@ -12,6 +13,7 @@ from tests.functional.command import (
     INERT,
     NASTY,
     rwcache,
+    set_last_ping,
     set_northbound_counter,
     switch_answers_off,
 )
@@ -78,11 +80,38 @@ def test_filters_and_thresholds(lab, flags, state, words):
     assert (found, words in line) == (state, True), line
 
 
-def test_no_database_is_unknown(lab):
-    assert rwcache("check").returncode == 3
+def test_bad_usage_is_unknown_and_a_dead_database_is_critical(lab):
     assert rwcache("--timeout", "soon", "check").returncode == 3
-    lab.daemons["sb"].kill()
-    assert check(lab)[0] == "UNKNOWN"
+    assert rwcache("check").returncode == 2  # a local server takes its socket with it
+    for name in ("nb", "sb"):
+        lab.daemons[name].kill()
+        state, line = check(lab, "--host h1")
+        assert (state, f"{name}.sock" in line) == ("CRITICAL", True)
+
+
+def test_a_dead_metadata_agent_beside_a_neutron_agent_is_a_warning(lab):
+    stuck = {"neutron:ovn-metadata-sb-cfg": "1"}
+    lab.update_chassis("gw", neutron_agent_id="qos", external_ids=stuck)
+    state, line = check(lab, "--host h1 -t 8")
+    assert (state, "meta (metadata on h1)" in line) == ("WARNING", True), line
+    assert "meta (metadata) is down" in rwcache("show", "h1", "--sb", lab.sb).stdout
+    rwcache("delete", "meta", "--sb", lab.sb)
+    assert check(lab, "--host h1")[0] == "OK"
+
+
+def test_an_agent_whose_old_answer_landed_last_gets_a_fresh_ping(lab, threads):
+    lab.update_chassis("gw", external_ids={"neutron:ovn-metadata-sb-cfg": "2"})
+    lab.update_chassis("hv", heartbeat=time.time() - 20)
+    lab.update_chassis("gw", heartbeat=time.time() - 20)
+    set_last_ping(lab, str(datetime.datetime.now(datetime.UTC)))
+    assert "1 of those may only be late: try --ping" in check(lab, "--host h1")[1]
+    assert select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 5
+    verdict = threads.start(check, lab, "--host h1 --ping --northd-wait 20")
+    until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 6, "the ping")
+    with lab.transaction() as changes:
+        changes.set_nb_cfg(6)
+        changes.ack("gw", "hv")
+    assert verdict.result()[0] == "OK"
 
 
 def test_no_recent_ping_is_a_warning_whatever_a_bad_clock_says(lab):
@@ -114,7 +143,7 @@ def test_losing_the_northbound_database_does_not_clear_northd(lab, threads):
     verdict = threads.start(check, lab, "--host h1 --ping --northd-wait 30 --timeout 8")
     until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 6, "the ping")
     lab.daemons["nb"].kill()
-    assert verdict.result()[0] == "UNKNOWN"
+    assert verdict.result()[0] == "CRITICAL"
 
 
 def test_switched_off_answers_are_a_warning_and_blame_no_agent(lab):
@@ -142,7 +171,7 @@ def test_a_frozen_database_gets_a_verdict(lab, threads):
     lab.daemons["sb"].pause()
     assert verdict.result(PATIENCE)[0] == "CRITICAL"  # northd is behind, as far as it can see
     state, line = check(lab, "-t 4")
-    assert (state, lab.sb in line) == ("UNKNOWN", True)
+    assert (state, lab.sb in line) == ("CRITICAL", True)
 
 
 def test_a_step_that_overruns_the_time_limit_ends_the_check(lab, tmp_path):

@@ -28,9 +28,16 @@ from tests.functional.command import (
     started,
     switch_answers_off,
 )
-from tests.functional.helpers import issue, select, serve_tls
+from tests.functional.helpers import (
+    METADATA_COUNTER,
+    chassis_uuid,
+    delete_row,
+    issue,
+    select,
+    serve_tls,
+)
 from tests.functional.monitoring import PAGE, RULES, fetch, monitoring, program, promtool
-from tests.support import PATIENCE, enter, environment, in_child, python, until
+from tests.support import PATIENCE, ROOT, enter, environment, in_child, python, until
 
 pytestmark = pytest.mark.timeout(300)  # the first test to need Prometheus downloads it
 
@@ -40,9 +47,14 @@ def address_of(exporter):
 
 
 def values(text):
-    """By name, or by name and id."""
+    """By name, or by name and the id, kind or host."""
     samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
-    return {(s.name, s.labels["id"]) if s.labels else s.name: s.value for s in samples}
+    return {key_of(sample): sample.value for sample in samples}
+
+
+def key_of(sample):
+    label = sample.labels.get("id") or sample.labels.get("kind") or sample.labels.get("host")
+    return (sample.name, label) if label else sample.name
 
 
 def scrape_until(url, key, value):
@@ -58,11 +70,17 @@ def test_the_metrics(lab):
     lab.set_nb_cfg(5)
     set_northbound_counter(lab, 7)
     lab.add_chassis("gw", host="h1", gateway=True, metadata_id="meta", heartbeat=1000.5)
-    lab.add_chassis("dead", host=f'{NASTY}"}} 1\\', nb_cfg=2, heartbeat=0)
-    with running("exporter", "--listen", "0", OVN_SB_DB=lab.sb, OVN_NB_DB=lab.nb) as exporter:
+    lab.add_chassis("dead", host=(host := f'{NASTY}"}} 1\\'), nb_cfg=2, heartbeat=0)
+    flags = ("--listen", "0", "--no-ping")
+    with running("exporter", *flags, OVN_SB_DB=lab.sb, OVN_NB_DB=lab.nb) as exporter:
         url = address_of(exporter)
-        found = scrape_until(url, "rwcache_feed_connected", 1)
+        found = scrape_until(url, ("ovn_host_trouble", "down"), 1)
+        assert found.pop("rwcache_hosts_age_seconds") < PATIENCE
+        assert found.pop(("ovn_host_report_timestamp_seconds", host)) > time.time() - PATIENCE
         assert {key: value for key, value in found.items() if "process_" not in key} == {
+            ("ovn_host_trouble", "down"): 1,
+            ("ovn_host_stranded_ports", host): 0,
+            ("ovn_host_stranded_routers", host): 0,
             "rwcache_feed_connected": 1,
             "rwcache_feed_stale_seconds": 0,
             "rwcache_feed_backlog": 0,
@@ -79,6 +97,12 @@ def test_the_metrics(lab):
         promtool("check", "metrics", text=fetch(url))
         switch_answers_off(lab)
         scrape_until(url, "ovn_answers_off", 1)
+        lab.add_chassis("marker")
+        lab.transact(delete_row("Chassis", "marker"))
+        # That is no good news of a host that was down already.
+        assert ("ovn_host_stranded_ports", host) in scrape_until(
+            url, ("ovn_host_stranded_ports", "marker"), 0
+        )
 
 
 def test_the_exporter_outlives_outages(lab):
@@ -100,7 +124,9 @@ def test_the_exporter_outlives_outages(lab):
 def test_the_exporter_tells_of_the_northbound_database_from_its_start(lab):
     lab.add_chassis("hv")
     lab.daemons["nb"].kill()
-    with running("exporter", "--ping", "--listen", "0", "--sb", lab.sb, "--nb", lab.nb) as exporter:
+    with running(
+        "exporter", "--listen", "0", "--sb", lab.sb, "--nb", lab.nb, "--down-after=2"
+    ) as exporter:
         url = address_of(exporter)
         assert scrape_until(url, ("ovn_agent_up", "hv"), 1)["rwcache_northbound_connected"] == 0
         lab.daemons["nb"].start()
@@ -163,7 +189,7 @@ def test_the_exporter_ends_on_what_waiting_cannot_cure(lab):
         done = rwcache("exporter", "--sb", lab.sb, "--listen", taken.getsockname()[1])
     assert (done.returncode, "cannot listen on 127.0.0.1:" in done.stderr) == (2, True)
     done = rwcache("exporter", "--sb", lab.nb, "--listen", "0")
-    assert (done.returncode, "not OVN_Southbound" in done.stderr) == (2, True)
+    assert (done.returncode, "not serve OVN_Southbound" in done.stderr) == (2, True)
 
 
 def test_without_the_extra_the_exporter_says_what_to_install(lab):
@@ -230,10 +256,11 @@ def test_the_rules_that_it_prints_are_valid(tmp_path):
 
 
 def test_the_page_leads_from_each_alert_to_the_command_in_its_description():
-    rows = dict(re.findall(r"^\| `(Ovn\w+)` \|.*\| `(rwcache [^`]*)`", PAGE.read_text(), re.M))
-    pattern = r"alert: (\w+).*?run:\s+(rwcache \w+(?: --\w+)?)"
-    described = dict(re.findall(pattern, RULES.read_text(), re.S))
-    assert {alert: command.removesuffix(" HOST") for alert, command in rows.items()} == described
+    page = (ROOT / "docs/reference/monitoring.md").read_text()
+    rows = re.findall(r"^\| `(Ovn\w+)` \|.*\| `(rwcache [^`]*)`", page, re.M)
+    pattern = r"alert: (\w+)(?:(?!alert:).)*?run:\s+(rwcache \w+(?: --\w+)?)"
+    described = set(re.findall(pattern, RULES.read_text(), re.S))
+    assert {(alert, command.removesuffix(" HOST")) for alert, command in rows} == described
 
 
 def test_a_rack_that_dies_is_one_notification_and_the_northbound_database_another(lab):
@@ -245,13 +272,16 @@ def test_a_rack_that_dies_is_one_notification_and_the_northbound_database_anothe
     rack = ["h1", "h2", "h3"]
     lab.set_nb_cfg(5)
     for host in [*rack, "elsewhere"]:
-        lab.add_chassis(host, metadata_id=f"{host}-metadata")
-    with monitoring("--sb", lab.sb, "--nb", lab.nb, hurry=True) as watch:
-        until(lambda: len(watch.ask("ovn:agent_up == 1")) == 8, "the first scrape")
+        lab.add_chassis(host, metadata_id=f"{host}-metadata", ports=[f"{host}-vm"], heartbeat=1)
+    flags = ("--sb", lab.sb, "--nb", lab.nb, "--no-ping", "--down-after", "2")
+    with monitoring(*flags, hurry=True) as watch:
+        until(lambda: len(watch.ask("ovn_agent_up == 1")) == 8, "the first scrape")
         with lab.transaction() as changes:
-            for host in rack:
-                changes.update_chassis(host, nb_cfg=1, heartbeat=1)
+            changes.set_nb_cfg(7)
+            changes.ack("elsewhere")
         assert told(0) == [("OvnAgentDown", host) for host in rack]
+        summaries = sorted(alert["annotations"]["summary"] for alert in watch.notifications[0][1])
+        assert summaries[0] == "h1 is down, and strands 1 port (h1-vm)"
         lab.daemons["nb"].kill()
         assert told(1) == [("OvnNorthboundLost", None)]
 
@@ -267,8 +297,9 @@ def test_alerts_about_hosts_outlast_the_exporter_and_end_when_the_hosts_return(l
     down, gone = ("OvnAgentDown", "dead", "firing"), ("OvnAgentGone", "stopped", "pending")
     with monitoring("--sb", lab.sb, hurry=True) as watch:
         until(lambda: alerts() == {down})
+        until(lambda: watch.ask('count_over_time(ovn:trouble_at{host="dead"}[1h]) > 7'))
         watch.exporter.pause()
-        until(lambda: watch.ask("up == 0 and on () absent_over_time(ovn:agent_up[3s])"))
+        until(lambda: watch.ask("up == 0 and on () absent_over_time(ovn:in_sight_at[3s])"))
         assert alerts() == {down}
         watch.exporter.resume()
         lab.remove_chassis("stopped")
@@ -278,13 +309,88 @@ def test_alerts_about_hosts_outlast_the_exporter_and_end_when_the_hosts_return(l
         until(lambda: not alerts())
 
 
+def test_the_exporter_pings_unless_it_is_told_not_to(lab):
+    flags = ("exporter", "--listen", "0", "--sb", lab.sb, "--nb", lab.nb, "--down-after", "2")
+    with running(*flags, "--no-ping") as exporter:
+        url = address_of(exporter)
+        until(lambda: values(fetch(url)).get("rwcache_hosts_age_seconds", 0) > 2)
+    assert select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 0
+    with running(*flags):
+        until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 1, "a ping")
+
+
+def test_an_empty_host_that_is_stopped_is_in_trouble_until_it_is_deleted(lab):
+    for name in ("by-id", "by-host"):
+        lab.add_chassis(name, host=f"{name}.test")
+    with running("exporter", "--listen", "0", "--sb", lab.sb) as exporter:
+        url = address_of(exporter)
+        scrape_until(url, ("ovn_agent_up", "by-id"), 1)
+        for name, typed in (("by-id", "by-id"), ("by-host", "by-host.test")):
+            lab.remove_chassis(name)
+            scrape_until(url, ("ovn_host_trouble", "gone"), 1)
+            assert rwcache("delete", typed, "--sb", lab.sb).returncode == 0
+            scrape_until(url, ("ovn_host_trouble", "gone"), None)
+
+
+def test_a_restart_of_its_controller_is_no_good_news_of_a_dead_agent(lab):
+    lab.set_nb_cfg(5)
+    lab.add_chassis("hv", metadata_id="m", external_ids={METADATA_COUNTER: "1"})
+    with running("exporter", "--listen", "0", "--sb", lab.sb) as exporter:
+        url = address_of(exporter)
+        scrape_until(url, ("ovn_host_trouble", "agent"), 1)
+        lab.remove_chassis("hv")
+        lab.add_chassis("hv")
+        lab.add_chassis("marker", heartbeat=1, nb_cfg=0)
+        lab.transact(delete_row("Chassis", "marker"))
+        found = scrape_until(url, ("ovn_host_stranded_ports", "marker"), 0)
+        assert (found["ovn_host_trouble", "agent"], found["ovn_agent_up", "m"]) == (1, 0)
+        lab.update_chassis("hv", metadata_id="m")
+        scrape_until(url, ("ovn_host_trouble", "agent"), None)
+
+
+def test_a_dead_controller_that_registers_again_and_again_stays_in_trouble(lab):
+    lab.set_nb_cfg(5)
+    lab.add_chassis("hv", nb_cfg=1, heartbeat=1, ports=["vm"])
+    with running("exporter", "--listen", "0", "--sb", lab.sb) as exporter:
+        url = address_of(exporter)
+        scrape_until(url, ("ovn_host_stranded_ports", "hv"), 1)
+        lab.restart_chassis("hv")
+        lab.add_chassis("marker")
+        lab.transact(delete_row("Chassis", "marker"))
+        found = scrape_until(url, ("ovn_host_stranded_ports", "marker"), 0)
+        assert (found["ovn_host_stranded_ports", "hv"], found["ovn_agent_up", "hv"]) == (1, 0)
+
+
+def test_the_exporter_sees_at_once_that_a_stranded_port_has_been_moved(lab):
+    lab.set_nb_cfg(5)
+    lab.add_chassis("live")
+    lab.add_chassis("dead", nb_cfg=1, heartbeat=1, ports=["vm"])
+    with running("exporter", "--listen", "0", "--sb", lab.sb) as exporter:
+        url = address_of(exporter)
+        scrape_until(url, ("ovn_host_stranded_ports", "dead"), 1)
+        until(lambda: values(fetch(url))["rwcache_hosts_age_seconds"] > 3, "it to come to rest")
+        row = {"chassis": chassis_uuid(lab, "live")}
+        lab.transact({"op": "update", "table": "Port_Binding", "where": [], "row": row})
+        ages = []
+        while (found := values(fetch(url)))["ovn_host_stranded_ports", "dead"]:
+            ages.append(found["rwcache_hosts_age_seconds"])
+            time.sleep(0.05)
+        assert max(ages, default=0) < 25  # so it was not the regular look
+
+
+def test_the_unit_gives_up_on_what_waiting_cannot_cure(lab):
+    unit = rwcache("exporter", "--print-unit").stdout
+    status = rwcache("exporter", "--listen", "0", "--sb", lab.nb).returncode
+    assert f"\nRestartPreventExitStatus={status}\n" in unit
+
+
 def test_the_unit_starts_an_exporter_that_pings(lab, tmp_path):
     unit = rwcache("exporter", "--print-unit").stdout
     if shutil.which("systemd-analyze"):
         (path := tmp_path / "rwcache-exporter.service").write_text(unit)
         done = subprocess.run(["systemd-analyze", "verify", path], capture_output=True, text=True)
         assert (done.returncode, path.name in done.stderr) == (0, False), done.stderr
-    flags = shlex.join(["--sb", lab.sb, "--nb", lab.nb, "--listen", "0"])
+    flags = shlex.join(["--sb", lab.sb, "--nb", lab.nb, "--listen", "0", "--down-after", "2"])
     with started(*shlex.split(re.search("ExecStart=(.*)", unit)[1].replace("$ARGS", flags))):
         until(lambda: select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 1, "a ping")
 
@@ -320,7 +426,7 @@ def test_the_trial_in_the_docs_ends_with_the_alert(tmp_path):
     ):
         ports = {"9642": one.getsockname()[1], "9090": two.getsockname()[1]}
     trial = re.sub(r"(?<=127\.0\.0\.1:)\d+", lambda match: str(ports[match[0]]), trial)
-    _, sandbox, exporter, prometheus, kill, stop = re.findall(r"```sh\n(.*?)```", trial, re.S)
+    _, sandbox, exporter, prometheus, kill, show, stop = re.findall(r"```sh\n(.*?)```", trial, re.S)
 
     (tmp_path / "usr/bin").mkdir(parents=True)
     for name in ("prometheus", "promtool"):
@@ -347,7 +453,8 @@ def test_the_trial_in_the_docs_ends_with_the_alert(tmp_path):
             assert 'host="real-1"' in run(prometheus)
             assert run("""ask 'ALERTS{alertstate="firing"}'""").strip() == ""
             (alert,) = run(kill).splitlines()
-            assert re.search(r'alertname="OvnAgentDown".*host="real-1".*"critical"', alert)
+            assert re.search(r'alertname="OvnAgentDown".*host="real-1".*"warning"', alert)
+            assert "real-1 (controller) is down" in run(show)
             run(stop)
         finally:
             with contextlib.suppress(ProcessLookupError):
@@ -355,5 +462,7 @@ def test_the_trial_in_the_docs_ends_with_the_alert(tmp_path):
 
 
 def test_the_scrape_benchmark_runs():
-    done = python("-m", "benchmarks.scrape", "--chassis", "5", "--scrapes", "2")
+    done = python(
+        "-m", "benchmarks.scrape", "--chassis=5", "--scrapes=2", "--ports=600", "--baseline", ROOT
+    )
     assert (done.returncode, "10 agents" in done.stdout) == (0, True), done.stderr

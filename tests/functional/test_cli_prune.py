@@ -11,9 +11,9 @@ import pytest
 
 from rwcache import ovn
 from rwcache.cli import _values
-from rwcache.ovn._commands import OutdatedError
-from rwcache.ovn._pruning import Pruner
-from rwcache.ovn._site import parts_of
+from rwcache.ovn._admin.deleting import OutdatedError
+from rwcache.ovn._admin.pruning import Pruner
+from rwcache.ovn._connect import parts_of
 from rwcache.ovn.sandbox import Sandbox
 from tests.functional.command import (
     announced,
@@ -44,7 +44,7 @@ PRUNE = ("prune", "--down-for", "7d", "--timeout", "3")
 def fill(lab):
     lab.set_nb_cfg(50)
     set_northbound_counter(lab, 50)
-    lab.add_chassis("live")
+    lab.add_chassis("live", bridge_mappings="physnet1:br-ex")
     lab.add_chassis("old", host="h-old", metadata_id="old-meta", **OLD)
     return lab
 
@@ -201,6 +201,14 @@ def test_whatever_comes_back_after_the_listing_stays(lab):
     assert announced(lab) == ["old", "old-meta"]
 
 
+def test_changes_that_do_not_matter_hold_nothing_up(lab):
+    with between_listing_and_removal(lab) as outcome:
+        row = {"options": ["map", [["e2e_timestamp", "1"]]]}
+        lab.transact({"op": "update", "table": "SB_Global", "where": [], "row": row})
+        set_option(lab, "old", "a-note", "for later")
+    assert (outcome[0], names(lab)) == (0, {"live"}), outcome
+
+
 def test_the_time_counts_from_when_the_chassis_went_down(lab):
     lab.update_chassis("old", heartbeat=time.time() - 3 * 3600)
     assert listed(prune(lab, "--down-after=7200", "--down-for=2h")) == []
@@ -211,9 +219,9 @@ def test_the_time_counts_from_when_the_chassis_went_down(lab):
 def test_the_server_refuses_a_removal_if_a_port_has_come_after_our_last_look(lab, column):
     lab.add_chassis("neighbour", ports=["vm"])
     with ovn.connect(lab.sb) as site:
-        roster, _, southbound = parts_of(site)
-        pruner = Pruner(roster, southbound, DAY, force=False)
-        (candidate,), _ = pruner.choose(roster.census(), after_next_ping=False)
+        source, _, southbound = parts_of(site)
+        pruner = Pruner(source, southbound, DAY, force=False)
+        (candidate,), _ = pruner.choose(source.census(), after_next_ping=False)
         removal = pruner.removal(candidate)
         bind(lab, "old", column)
         with pytest.raises(OutdatedError):

@@ -68,6 +68,36 @@ def test_tls_files(lab, config, tmp_path):
     assert "controller" in rwcache("agents", flag).stdout
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--db={remote} --private-key={private_key} --certificate={certificate} --ca-cert={ca_cert}",
+        " -vinfo --no-leader-only --db '{remote}' -p {private_key} -c{certificate} -C {ca_cert}",
+    ],
+)
+def test_the_options_of_ovn_sbctl(lab, tmp_path, options):
+    remote, files, _ = tls_server(lab, tmp_path)
+    done = rwcache("agents", OVN_SBCTL_OPTIONS=options.format(remote=remote, **files))
+    assert "controller" in done.stdout, done.stderr
+
+
+def test_each_database_takes_its_files_from_its_own_variable(lab, tmp_path):
+    variables = {}
+    for side in ("sb", "nb"):
+        authority, name = trustme.CA(), side.upper()
+        variables[f"OVN_{name}_DB"] = serve_tls(lab, issue(authority, tmp_path, f"{side}-s"), side)
+        files = issue(authority, tmp_path, f"{side}-client").values()
+        variables[f"OVN_{name}CTL_OPTIONS"] = "-p {} -c {} -C {}".format(*files)
+    assert rwcache("ping", **variables).stdout == "pinged: nb_cfg is 1\n"
+
+
+@pytest.mark.parametrize("options", ["-p", "--db='unix:x", "--c=ambiguous"])
+def test_a_bad_variable_is_named_in_one_line(options):
+    done = rwcache("agents", OVN_SBCTL_OPTIONS=options)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "$OVN_SBCTL_OPTIONS" in line) == (2, True)
+
+
 def test_the_northbound_tls_files_serve_if_only_that_side_has_tls(lab, config, tmp_path):
     remote, files, _ = tls_server(lab, tmp_path)
     lines = "".join(f"ovn_nb_{name} = {path}\n" for name, path in files.items())

@@ -28,7 +28,7 @@ def cloud():
         lab.add_chassis("gw", host="Net-1.test", metadata_id="m", bridge_mappings=mappings, **dead)
         lab.add_chassis("also-dead", **dead)
         for name in ("second", "third"):
-            lab.add_chassis(name, gateway=True, heartbeat=time.time())
+            lab.add_chassis(name, gateway=True, bridge_mappings="physnet1:br-1,physnet2:br-2")
         lab.add_port("vm", "gw")
         lab.add_port("elsewhere", "second")
         lab.add_router("alone", ["gw", "also-dead"])
@@ -40,20 +40,22 @@ def cloud():
 
 def test_the_screen(cloud):
     lines = [line.partition(" UTC (")[0] for line in show(cloud, "gw").splitlines()]
-    assert lines[:11] == [
+    assert lines[:13] == [
         "Chassis gw on Net-1.test",
         "  Agents     gw (gateway) is down: it has missed 7 pings; "
         "silent since 1970-01-02 00:00:00",
         "             m (metadata) is down: its controller is down, and it has missed 7 pings; "
         "the database does not tell when it last answered",
+        "  Strands    1 port (vm) and 2 routers (alone, backed)",
         "  Ports      1 bound: vm",
         "  Gateways   active for router alone; no live chassis could take over",
-        "             active for router backed; third, second could take over",
+        "             active for router backed; third, second could take over, but has not",
         "             standby for router led; second could take over",
         "  Binding    Neutron must be given exactly the host name 'Net-1.test'",
         "             its bridge mappings (physnet1:br-ex, storage:br-st) lack physnet2",
         "  Addresses  127.1.0.1 (geneve)",
-        "  Conflicts  none",
+        "  Conflicts  it keeps any other chassis from registering with 127.1.0.1",
+        "             if the host has been reinstalled, run: rwcache delete gw",
     ]
 
 
