@@ -7,7 +7,6 @@ during a round of heartbeats.
 
 import importlib.util
 import itertools
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -74,7 +73,6 @@ def measure(chassis: int, seconds: float) -> list[Row]:
                 f"{work}, {chassis:,} chassis",
                 "stock",
                 _time_pairs(call, ours[0], stock[0], seconds),
-                None,
             )
             for work, call in calls(chassis, network_id).items()
         ]
@@ -108,7 +106,7 @@ def _check(found: object, expected: object) -> None:
         raise RuntimeError(f"Neutron answered {found!r}, where {expected!r} is right")
 
 
-def main() -> int:
+def main() -> None:
     parser = Parser(prog="python -m benchmarks.neutron_api", description=__doc__)
     parser.add_argument(
         "--chassis",
@@ -131,8 +129,7 @@ def main() -> int:
         parser.error("this needs rwcache's extra [neutron], and the packages pymysql and uwsgi")
     for size in given.chassis:
         scoreboard.show(measure(size, given.seconds))
-    return 0
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

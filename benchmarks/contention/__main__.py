@@ -29,7 +29,7 @@ def _run(given: Namespace) -> None:
             other = campaign.under_python(python, flags.for_another_python(given))
             document["other_pythons"].append(other)
     _save(document, given)
-    report.show(document)
+    report.show(document, given.details)
     if old:
         report.compare(old, document)
     if given.report:

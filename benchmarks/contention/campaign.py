@@ -3,14 +3,12 @@
 import contextlib
 import dataclasses
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from statistics import median
-from typing import cast
-
-from rich.console import Console
-from rich.progress import Progress
+from typing import Literal, cast
 
 from benchmarks.contention import capacity, runner, sender, stored
 from benchmarks.contention.results import (
@@ -21,13 +19,15 @@ from benchmarks.contention.results import (
     Result,
     Sample,
     Settings,
+    is_known,
+    percentiles,
 )
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.shared import machine
 from benchmarks.shared.database import filled_sandbox
 from benchmarks.shared.processes import in_fresh_process
-from benchmarks.shared.text import number
+from benchmarks.shared.text import number, progress
 
 _LATE_MS = 20  # at p99; less is a server's ordinary jitter
 
@@ -38,27 +38,27 @@ def run(cells: Iterable[Cell], repeats: int) -> dict[Cell, Result]:
     with contextlib.ExitStack() as stack:
         sizes = {cell.chassis for cell in samples if cell.source == "ovsdb"}
         labs = {size: stack.enter_context(filled_sandbox(size)) for size in sizes}
-        # Drawn only between measurements, so that it takes no CPU from them.
-        console = Console(stderr=True)
-        bar = Progress(
-            console=console, auto_refresh=False, transient=True, disable=not console.is_terminal
-        )
-        task = stack.enter_context(bar).add_task("", total=len(samples) * repeats)
-        for cell in list(samples) * repeats:
-            bar.update(task, description=f"{cell.workload:11} {cell.strategy:16}", refresh=True)
+        for cell in progress(list(samples) * repeats, "Runs"):
             lab = labs[cell.chassis] if cell.source == "ovsdb" else None
             if lab is not None:
                 sender.reset(lab, cell)
             samples[cell].append(in_fresh_process(runner.measure, cell, lab.sb if lab else None))
-            bar.advance(task)
     return {cell: _sum_up(cell, found) for cell, found in samples.items()}
 
 
-def _middle(runs: Sequence[Percentiles]) -> Percentiles:
+def _middle(samples: Sequence[Sample], key: Literal["read_us", "lag_ms", "late_ms"]) -> Percentiles:
+    """The medians of the runs. If one is too short for a p99, their values are pooled instead."""
+    runs = [sample[key] for sample in samples]
+    highest = max(run["max"] for run in runs)
+    if not all(is_known(run, "p99") for run in runs):
+        raw = cast(Literal["raw_read_us", "raw_lag_ms", "raw_late_ms"], f"raw_{key}")
+        pooled = percentiles([value for sample in samples for value in sample[raw]])
+        return pooled | {"max": max(highest, pooled["max"])}
     return {
         "p50": median(run["p50"] for run in runs),
         "p99": median(run["p99"] for run in runs),
-        "max": max(run["max"] for run in runs),
+        "max": highest,
+        "count": sum(run["count"] for run in runs),
     }
 
 
@@ -68,26 +68,26 @@ def _sum_up(cell: Cell, samples: list[Sample]) -> Result:
         "reads_per_s": median(rates),
         "errors": sum(sample["errors"] for sample in samples),
         "torn": sum(sample["torn"] for sample in samples),
-        "read_us": _middle([sample["read_us"] for sample in samples]),
-        "lag_ms": _middle([sample["lag_ms"] for sample in samples]),
+        "read_us": _middle(samples, "read_us"),
+        "lag_ms": _middle(samples, "lag_ms"),
         "fairness": median(sample["fairness"] for sample in samples),
         "peak_mb": median(sample["peak_mb"] for sample in samples),
         "cpu_percent": median(sample["cpu_percent"] for sample in samples),
         "unserved": sum(sample["unserved"] for sample in samples),
     }
     if cell.source == "ovsdb":
-        figures["late_ms"] = _middle([sample["late_ms"] for sample in samples])
+        figures["late_ms"] = _middle(samples, "late_ms")
     spread = (max(rates) - min(rates)) / (median(rates) or 1)
     whole = {**dataclasses.asdict(cell), **figures, "spread": spread, "samples": samples}
     return cast(Result, whole)
 
 
 def missed_schedules(results: Sequence[Result]) -> Iterator[str]:
-    lateness = [result["late_ms"]["p99"] for result in results if "late_ms" in result]
-    if late := [ms for ms in lateness if ms > _LATE_MS]:
+    lateness = [result["late_ms"] for result in results if "late_ms" in result]
+    if late := [delays["max"] for delays in lateness if delays["p99"] > _LATE_MS]:
         yield (
             f"The server did not commit the events on schedule in {len(late)} of {len(results)} "
-            f"cases (up to {number(max(late))} ms late at p99). That delay is part of the lag "
+            f"cases (up to {number(max(late))} ms late). That delay is part of the lag "
             "shown. Lower --rate, or use a quieter machine."
         )
     if swamped := dict.fromkeys(r["strategy"] for r in results if r.get("unserved")):
@@ -99,8 +99,9 @@ def missed_schedules(results: Sequence[Result]) -> Iterator[str]:
 
 def _probes(base: Cell, sizes: Sequence[int], repeats: int) -> Iterator[Result]:
     for size in sizes:
+        print(f"Finding the highest rates with {size:,} agents...", file=sys.stderr)
         sized = dataclasses.replace(base, agents=size, source="memory")
-        for cell, sample in in_fresh_process(capacity.search, sized, 5 + repeats):
+        for cell, sample in in_fresh_process(capacity.search, sized, 4 + repeats):
             yield _sum_up(cell, [sample])
 
 
@@ -110,7 +111,9 @@ def document(
     """`sizes` are the numbers of agents for the verdict."""
     facts = machine.describe()
     swept = {name: SWEEPS[name].cells(base) for name in sweeps}
-    results = run([*grid, *(cell for cells in swept.values() for cell in cells)], repeats)
+    cases = [*grid, *(cell for cells in swept.values() for cell in cells)]
+    print(f"Measuring {len(set(cases))} case(s), {repeats} time(s) each...", file=sys.stderr)
+    results = run(cases, repeats)
     calibrations = [s["calibration_s"] for result in results.values() for s in result["samples"]]
     settings = dataclasses.asdict(base) | {"repeats": repeats}
     del settings["workload"], settings["strategy"]

@@ -7,8 +7,8 @@ import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from benchmarks.contention import capacity, strategies
-from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, STARTS, Cell
+from benchmarks.contention import capacity, strategies, workloads
+from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, Cell
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import API, DESCRIPTIONS
 from benchmarks.shared.flags import names_among, output_file, within
@@ -42,8 +42,6 @@ def parser() -> Parser:
         type=within(float, 1_000_000),
         help=f"reads/s in the workload {API} (default: {usual.requests:g})",
     )
-    starts = "; ".join(f"{name}: {meaning}" for name, meaning in STARTS.items())
-    add("--start", choices=STARTS, help=f"{starts} (default: {usual.start})")
     add("--duration", type=within(float, 3600), help=f"seconds a run (default: {usual.duration})")
     add("--repeats", type=within(int, 1000), help="runs of each case (default: 3)")
     add("--seed", type=int, help=f"default: {usual.seed}")
@@ -55,8 +53,10 @@ def parser() -> Parser:
     ):
         text = f"a comma list of: {', '.join(known)}, all"
         add(f"--{flag}", type=_names(list(known)), action="extend", metavar="NAMES", help=text)
-    text = "find each road's highest rate (default: unless you choose cases or a source)"
+    text = "find the highest rates (default: unless you choose cases or a source)"
     add("--verdict", action=argparse.BooleanOptionalAction, help=text)
+    text = "also print every strategy's figures (default: if you choose strategies)"
+    add("--details", action="store_true", help=text)
     add("--python", action="append", default=[], help="also run under this interpreter")
     add("--json", type=output_file, metavar="FILE", help="write the results, with raw samples")
     add("--report", type=output_file, metavar="FILE.html", help="write a page with plots")
@@ -77,21 +77,20 @@ def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
     names = given.strategy or (strategies.QUICK if given.quick else strategies.DEFAULT)
     given.grid = [
         dataclasses.replace(base, workload=workload, strategy=name)
-        for workload in dict.fromkeys(given.workload or DESCRIPTIONS)
+        for workload in dict.fromkeys(given.workload or workloads.DEFAULT)
         for name in dict.fromkeys(names)
     ]
+    given.details = given.details or bool(given.strategy)
     is_plain = not (given.workload or given.strategy or given.sweep or base.source == "ovsdb")
     given.sizes = [base.agents] if "agents" in values else capacity.SIZES
     if not values.get("verdict", is_plain):
         given.sizes = []
     for name in names:
         if not strategies.is_installed(name):
-            flags.error(
-                f"the strategy {name} needs its package: see the extras [bench] and [neutron]"
-            )
+            flags.error(f"{name} is missing: rwlocker needs the extra [bench], and pthread glibc")
     if base.rate * base.duration > MOST_EVENTS:
         flags.error(f"--rate times --duration may be {MOST_EVENTS:,} events at most")
-    if API in (given.workload or DESCRIPTIONS) and base.requests * base.duration > MOST_EVENTS:
+    if API in (given.workload or workloads.DEFAULT) and base.requests * base.duration > MOST_EVENTS:
         flags.error(f"--requests times --duration may be {MOST_EVENTS:,} requests at most")
     if base.source == "ovsdb" and base.writers > 1:
         flags.error("--source ovsdb has one writer, the feed's: leave out --writers")

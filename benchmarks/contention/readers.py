@@ -31,10 +31,6 @@ class Reader(threading.Thread):
     def wind_up(self) -> None:
         """Called when the measured time is over."""
 
-    def _sleep_until(self, seconds: float) -> None:
-        if (pause := self.origin + seconds - time.monotonic()) > 0:
-            time.sleep(pause)
-
 
 class BusyReader(Reader):
     """Begins each read as soon as the last has ended."""
@@ -50,7 +46,6 @@ class BusyReader(Reader):
 
     def run(self) -> None:
         read, strategy, clock = WORKLOADS[self._cell.workload], self._strategy, time.monotonic
-        self._sleep_until(self._cell.readers_begin)
         counts_from = self.origin + self._cell.warm_up
         stride = 1
         before = clock()
@@ -86,7 +81,8 @@ class Worker(Reader):
 
     def run(self) -> None:
         while request := self._take():
-            self._sleep_until(request.due)
+            if (pause := self.origin + request.due - time.monotonic()) > 0:
+                time.sleep(pause)
             counts = request.due >= self._cell.warm_up
             if time.monotonic() >= self.stop_at:
                 self.unserved += counts  # its wait so far still counts, or overload would pay

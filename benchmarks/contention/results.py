@@ -1,63 +1,62 @@
 """The shape of the results, in memory and as JSON. Older files lack the keys not required."""
 
 from collections.abc import Iterable, Sequence
-from typing import Annotated, NotRequired, TypedDict
-
-from msgspec import Meta
+from typing import Literal, NewType, NotRequired, TypedDict
 
 from benchmarks.shared.machine import Machine
 
 FORMAT = 1
+ENOUGH = {"p50": 10, "p99": 500}  # values, so that five lie above the percentile
 
-# `stored.load` has msgspec check a file against these types.
-Figure = Annotated[float, Meta(ge=0, le=1e15)]
-Count = Annotated[int, Meta(ge=0, le=10**15)]
+Seed = NewType("Seed", int)  # the only number that may be negative or huge
 
 
 class Percentiles(TypedDict):
-    p50: Figure
-    p99: Figure
-    max: Figure
+    p50: float
+    p99: float
+    max: float
+    count: NotRequired[int]  # of the values
 
 
 class Figures(TypedDict):
-    reads_per_s: Figure
-    errors: Count
-    torn: Count
+    reads_per_s: float
+    errors: int
+    torn: int
     read_us: Percentiles
     lag_ms: Percentiles
-    fairness: Figure
-    peak_mb: Figure
-    cpu_percent: NotRequired[Figure]  # of one core, for the whole process
-    unserved: NotRequired[Count]  # requests that were still waiting when the run ended
+    fairness: float
+    peak_mb: float
+    cpu_percent: NotRequired[float]  # of one core, for the whole process
+    unserved: NotRequired[int]  # requests that were still waiting when the run ended
     late_ms: NotRequired[Percentiles]  # from an event's due time to the server's commit
 
 
 class Sample(Figures):
     """One run."""
 
-    error_messages: dict[str, Count]
-    reads_by_reader: list[Count]
-    calibration_s: Figure
-    raw_read_us: list[Figure]
-    raw_lag_ms: list[Figure]
+    error_messages: dict[str, int]
+    reads_by_reader: list[int]
+    calibration_s: float
+    raw_read_us: list[float]
+    raw_lag_ms: list[float]
+    raw_late_ms: NotRequired[list[float]]
 
 
 class Load(TypedDict):
     source: str
-    agents: Count
-    readers: Count
-    writers: Count
-    rate: Figure
-    duration: Figure
-    seed: int
-    switch_interval: Figure
-    requests: NotRequired[Figure]
-    start: NotRequired[str]
+    agents: int
+    readers: int
+    writers: int
+    rate: float
+    duration: float
+    seed: Seed
+    switch_interval: float
+    requests: NotRequired[float]
+    start: NotRequired[str]  # how the warm-up went, in releases before 2.0
 
 
 class Settings(Load):
-    repeats: Count
+    repeats: int
 
 
 class Result(Load, Figures):
@@ -65,11 +64,8 @@ class Result(Load, Figures):
 
     workload: str
     strategy: str
-    spread: Figure
-    samples: Annotated[list[Sample], Meta(min_length=1)]
-
-
-Results = Annotated[list[Result], Meta(min_length=1)]
+    spread: float
+    samples: list[Sample]
 
 
 class Document(TypedDict):
@@ -77,19 +73,25 @@ class Document(TypedDict):
     machine: Machine
     settings: Settings
     warnings: list[str]
-    results: Results
-    sweeps: dict[str, Results]
+    results: list[Result]
+    sweeps: dict[str, list[Result]]
     probes: NotRequired[list[Result]]  # the runs of the search behind the verdict
     other_pythons: list["Document"]
 
 
-def percentiles(values: Iterable[float]) -> Percentiles:
+def percentiles(values: Sequence[float]) -> Percentiles:
     ranked = sorted(values) or [0.0]
     return {
         "p50": ranked[len(ranked) // 2],
         "p99": ranked[len(ranked) * 99 // 100],
         "max": ranked[-1],
+        "count": len(values),
     }
+
+
+def is_known(figures: Percentiles, which: Literal["p50", "p99"]) -> bool:
+    """Whether it rests on enough values to be shown. Files from before 2.0 do not say."""
+    return figures.get("count", ENOUGH[which]) >= ENOUGH[which]
 
 
 def pick(results: Iterable[Result], workload: str, strategy: str) -> Result | None:

@@ -10,14 +10,13 @@ from collections.abc import Sequence
 
 from benchmarks.contention import readers, sources
 from benchmarks.contention.readers import Reader
-from benchmarks.contention.results import Sample, percentiles
+from benchmarks.contention.results import ENOUGH, Sample, percentiles
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategies import STRATEGIES
 from benchmarks.contention.strategy import Strategy
 from benchmarks.shared import machine
 from benchmarks.shared.agents import population
 
-_KEPT = 500  # raw latencies and lags in each sample
 _LEAD = 0.02  # for the threads to start
 _FEWEST_BATCHES = 2  # readers go on a little, if they have met almost no write
 _OVERTIME = 0.3
@@ -56,7 +55,8 @@ def measure(cell: Cell, remote: str | None, strategy: Strategy | None = None) ->
         "raw_lag_ms": _thinned(lags),
     }
     if source.lateness:
-        sample["late_ms"] = percentiles(_counted_ms(source.lateness, cell))
+        lateness = _counted_ms(source.lateness, cell)
+        sample["late_ms"], sample["raw_late_ms"] = percentiles(lateness), _thinned(lateness)
     return sample
 
 
@@ -90,7 +90,8 @@ def _counted_ms(delays: Sequence[sources.Delay], cell: Cell) -> list[float]:
 
 
 def _thinned(values: Sequence[float]) -> list[float]:
-    return [round(value, 3) for value in values[:: len(values) // _KEPT + 1]]
+    """A run that has too few values for a p99 keeps them all, so that repeats can be pooled."""
+    return [round(value, 3) for value in values[:: len(values) // ENOUGH["p99"] + 1]]
 
 
 def _peak_mb() -> float:

@@ -22,8 +22,8 @@ from benchmarks.contention.settings import Cell
 from benchmarks.shared.agents import Chassis
 from benchmarks.shared.database import PATIENCE, add_chassis, parse_remote
 from rwcache import AgentType
-from rwcache.ovn import _rows
 from rwcache.ovn._client import jsonrpc
+from rwcache.ovn._site import rows as _rows
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
 from rwcache.ovn.sandbox._chassis import addresses
 from rwcache.ovn.sandbox._operations import ovsdb_map
@@ -119,8 +119,7 @@ def send(remote: str, cell: Cell, parent: Connection, far_end: Connection) -> No
         parent.send("ready")
         origin = parent.recv()
         for serial, event in enumerate(schedule, 1):
-            moment = origin + max(event.due, cell.writers_begin)
-            pipeline.send(transactions.of(event, serial), moment)
+            pipeline.send(transactions.of(event, serial), origin + event.due)
         pipeline.wait()
         parent.send([moment - origin for moment in pipeline.answered])
 

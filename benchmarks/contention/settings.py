@@ -7,14 +7,6 @@ MOST_AGENTS = 1_000_000
 MOST_THREADS = 256
 MOST_EVENTS = 2_000_000
 
-# What happens during the warm-up. The measured part of a run is always the same.
-STARTS = {
-    "together": "readers and writers begin at once",
-    "writers-first": "the readers begin while events are already flowing",
-    "quiet": "there is no event before the first one that counts",
-    "stall": "the events of the warm-up are held back until it ends",
-}
-
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Cell:
@@ -34,19 +26,10 @@ class Cell:
     seed: int = 1
     switch_interval: float = dataclasses.field(default_factory=sys.getswitchinterval)
     requests: float = 500.0
-    start: str = "together"
 
     @property
     def warm_up(self) -> float:
         return min(self.duration / 5, 0.25)
-
-    @property
-    def readers_begin(self) -> float:
-        return self.warm_up / 2 if self.start == "writers-first" else 0.0
-
-    @property
-    def writers_begin(self) -> float:
-        return self.warm_up if self.start in ("quiet", "stall") else 0.0
 
     @property
     def chassis(self) -> int:

@@ -11,10 +11,11 @@ from benchmarks.contention.events import Changes, Event
 from benchmarks.contention.settings import Cell
 from benchmarks.contention.strategy import Strategy
 from benchmarks.shared.database import PATIENCE, parse_remote
-from rwcache.ovn import _rows
 from rwcache.ovn._client import schema as _schema
 from rwcache.ovn._client.link import Link
-from rwcache.ovn._feed import Feed
+from rwcache.ovn._follow.follower import Follower
+from rwcache.ovn._follow.updates import Batch
+from rwcache.ovn._site.source import AgentSource
 
 _DOWN_AFTER = 75
 
@@ -55,7 +56,6 @@ class Memory(Source):
         for event in self._events:  # by chassis, so that its events stay in order
             self._shares[event.chassis.number % cell.writers].append((event, event.changes()))
         self._threads: list[threading.Thread] = []
-        self._begin = cell.writers_begin
 
     def start(self, origin: float) -> None:
         for share in self._shares:
@@ -63,7 +63,7 @@ class Memory(Source):
             self._threads[-1].start()
 
     def _write(self, share: list[tuple[Event, Changes]], origin: float) -> None:
-        dues = [max(event.due, self._begin) for event, _ in share]
+        dues = [event.due for event, _ in share]
         done = 0
         while done < len(share):
             now = time.monotonic() - origin
@@ -97,21 +97,18 @@ class Ovsdb(Source):
         theirs.close()
         deadline = time.monotonic() + PATIENCE
         self._link = Link(parse_remote(remote), _schema.SOUTHBOUND, deadline, probe_interval=0)
-        self._feed = Feed(self._link.connection, self._apply)
+        self._feed = Follower(
+            self._link.connection, {"agents": AgentSource(_DOWN_AFTER)}, self._apply
+        )
         self._link.start(deadline)
         self._feed.wait_for_load(PATIENCE)
         self._pipe.recv()
 
-    def _apply(self, changes: _rows.Changes, nb_cfg: int | None) -> None:
-        self._strategy.apply(
-            {
-                key: node and node.agent(node.member(key), nb_cfg, _DOWN_AFTER)
-                for key, node in changes.items()
-                if key != sender.MARKER
-            }
-        )
+    def _apply(self, batch: Batch) -> None:
+        changes = {k: v for update in batch.updates.values() for k, v in update.changes.items()}
+        self._strategy.apply({key: each for key, each in changes.items() if key != sender.MARKER})
         if self._origin:  # the first load has the serial numbers of earlier runs
-            serials = (int(node.controller.description or 0) for node in changes.values() if node)
+            serials = (int(agent.description or 0) for agent in changes.values() if agent)
             committed = max(serials, default=0)
             self._applied(self._events[len(self.lags) : committed], self._origin)
             if committed == len(self._events):

@@ -3,8 +3,7 @@
 import json
 from pathlib import Path
 
-import msgspec
-
+from benchmarks.contention import shape
 from benchmarks.contention.results import FORMAT, Document
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import API
@@ -26,13 +25,13 @@ def load(path: Path) -> Document:
         found: Document = json.loads(data, parse_float=_number)  # any UTF, with or without a BOM
         if isinstance(found, dict) and found.get("format", FORMAT) != FORMAT:
             raise ValueError(f"it has format {found['format']!r:.20}, and we read only {FORMAT}")
-        msgspec.convert(found, Document)  # only to check: its copy lacks the keys we do not know
+        shape.check(found, Document)
         _check_what_types_cannot(found)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         reason = f"it is not JSON ({error})"
     except RecursionError:
         reason = "it is nested too deeply"
-    except (ValueError, msgspec.ValidationError) as error:
+    except ValueError as error:
         reason = str(error)
     else:
         return found
@@ -48,7 +47,11 @@ def _number(text: str) -> float:
 def _check_what_types_cannot(document: Document) -> None:
     for name in document["sweeps"].keys() - SWEEPS.keys():
         raise ValueError(f"it has the unknown sweep {name!r:.40}")
-    for result in sum(document["sweeps"].values(), document["results"]):
+    groups = [document["results"], *document["sweeps"].values()]
+    results = [result for group in (*groups, document.get("probes", [])) for result in group]
+    if not all(groups) or not all(result["samples"] for result in results):
+        raise ValueError("it has an empty list of results or samples")
+    for result in results:
         runs = (result, *result["samples"])
         if result["workload"] == API and not all("cpu_percent" in run for run in runs):
             raise ValueError(f"a result of the workload {API} lacks cpu_percent")

@@ -1,8 +1,10 @@
 """Ways to share a table of agents, each used as its authors intend."""
 
 import copy
+import ctypes
 import functools
 import importlib.util
+import platform
 import threading
 import time
 from collections.abc import Callable, MutableMapping
@@ -109,6 +111,30 @@ def _rwlocker(agents: list[Agent]) -> Strategy:
     return Locked(agents, lambda: lock.read, lambda: lock.write)
 
 
+class _PthreadSide:
+    def __init__(self, take: Callable[[], int], release: Callable[[], int]) -> None:
+        self._take, self._release = take, release
+
+    def __enter__(self) -> None:
+        self._take()
+
+    def __exit__(self, *_: object) -> None:
+        self._release()
+
+
+def _pthread(agents: list[Agent]) -> Strategy:
+    """glibc's lock. It is told to prefer writers, or busy readers would starve them."""
+    libc, prefer_writers = ctypes.CDLL(None), 2
+    lock, options = (ctypes.c_long * 16)(), (ctypes.c_long * 16)()  # more room than either needs
+    libc.pthread_rwlockattr_init(options)
+    libc.pthread_rwlockattr_setkind_np(options, prefer_writers)
+    libc.pthread_rwlock_init(lock, options)
+    release = functools.partial(libc.pthread_rwlock_unlock, lock)
+    read = _PthreadSide(functools.partial(libc.pthread_rwlock_rdlock, lock), release)
+    write = _PthreadSide(functools.partial(libc.pthread_rwlock_wrlock, lock), release)
+    return Locked(agents, lambda: read, lambda: write)
+
+
 class Registry(Strategy):
     def __init__(self, agents: list[Agent], backend: str = "fair") -> None:
         self.registry = AgentRegistry(agents, lock=RWLock(backend, warn_after=None))
@@ -152,12 +178,6 @@ class Unindexed(Strategy):
             _apply(txn, changes)
 
 
-def _neutron(agents: list[Agent]) -> Strategy:
-    from benchmarks.contention.neutron_strategy import StockNeutron
-
-    return StockNeutron(agents)
-
-
 STRATEGIES: dict[str, Callable[[list[Agent]], Strategy]] = {
     "unsafe": Unsafe,
     "copy": Copy,
@@ -167,7 +187,7 @@ STRATEGIES: dict[str, Callable[[list[Agent]], Strategy]] = {
     "oslo-rw": _oslo,
     "readerwriterlock": _readerwriterlock,
     "rwlocker": _rwlocker,
-    "neutron": _neutron,
+    "pthread": _pthread,
     "rwcache": Registry,
     "rwcache-version": Versions,
     "rwcache-no-index": Unindexed,
@@ -179,8 +199,10 @@ BACKENDS = ("rwcache", "rwcache-write", "rwcache-read", "rwcache-oslo")
 COPIES = ("copy", "copy-polite", "copy-on-write")
 OURS = ("rwcache", "rwcache-version")
 QUICK = ("unsafe", "copy", "copy-polite", "mutex", "oslo-rw", "readerwriterlock", *OURS)
-DEFAULT = tuple(name for name in STRATEGIES if name in (*QUICK, *COPIES))
+DEFAULT = (*COPIES, "readerwriterlock", *OURS)
 
 
 def is_installed(name: str) -> bool:
-    return name not in ("rwlocker", "neutron") or importlib.util.find_spec(name) is not None
+    if name == "pthread":
+        return platform.libc_ver()[0] == "glibc"
+    return name != "rwlocker" or importlib.util.find_spec(name) is not None

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategies import BACKENDS, COPIES, OURS
+from benchmarks.contention.strategies import BACKENDS, DEFAULT, OURS
 
 
 class Sweep(NamedTuple):
@@ -22,12 +22,11 @@ class Sweep(NamedTuple):
         ]
 
 
-RIVALS = (*COPIES, "readerwriterlock", *OURS)
 SWEEPS = {
-    "agents": Sweep("agents", (100, 1000, 10_000, 100_000), RIVALS),
-    "readers": Sweep("readers", (1, 2, 4, 8, 16), RIVALS),
-    "rate": Sweep("rate", (10, 100, 1000, 10_000), RIVALS),
-    "switch-interval": Sweep("switch_interval", (0.0002, 0.001, 0.005, 0.02), RIVALS),
+    "agents": Sweep("agents", (100, 1000, 10_000, 100_000), DEFAULT),
+    "readers": Sweep("readers", (1, 2, 4, 8, 16), DEFAULT),
+    "rate": Sweep("rate", (10, 100, 1000, 10_000), DEFAULT),
+    "switch-interval": Sweep("switch_interval", (0.0002, 0.001, 0.005, 0.02), DEFAULT),
     "backends": Sweep("workload", ("scan", "slow-scan"), BACKENDS),
     "causes": Sweep("workload", ("scan",), ("copy", "copy-polite", "rwcache-no-index", *OURS)),
 }

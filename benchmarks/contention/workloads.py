@@ -34,6 +34,16 @@ def _add_up_with_pauses(agents: Iterable[Agent]) -> int:
     return total
 
 
+def _add_up_later(agents: Iterable[Agent]) -> int:
+    """By then, events have outdated a version."""
+    time.sleep(10 * _PAUSE)
+    return add_up(agents)
+
+
+def _late_scan(strategy: Strategy, _key: str) -> bool:
+    return strategy.loop(_add_up_later) == 0
+
+
 def _scan(strategy: Strategy, _key: str) -> bool:
     return strategy.loop(add_up) == 0
 
@@ -62,6 +72,7 @@ WORKLOADS: dict[str, Callable[[Strategy, str], bool]] = {
     "by-id": _by_id,
     "by-host": _by_host,
     "slow-scan": _slow_scan,
+    "late-scan": _late_scan,
 }
 DESCRIPTIONS = {
     API: "requests on a schedule, 80% by id, 10% by host and 10% full scans",
@@ -70,7 +81,9 @@ DESCRIPTIONS = {
     "by-id": "a lookup by id",
     "by-host": "a lookup by host",
     "slow-scan": "a scan that releases the GIL for 1 ms every 1,000 agents",
+    "late-scan": "a scan that begins 10 ms after it got its lock, version or copy",
 }
+DEFAULT = tuple(name for name in DESCRIPTIONS if name != "late-scan")
 
 
 def key_for(workload: str, chassis: Chassis) -> str:
@@ -87,10 +100,7 @@ def requests(cell: Cell) -> list[Request]:
     """They arrive at random moments, as those of independent clients do, and so at times bunch."""
     chance = random.Random(f"{cell.seed}/requests")
     found = []
-    for begin, length in (
-        (cell.readers_begin, cell.warm_up - cell.readers_begin),
-        (cell.warm_up, cell.duration),
-    ):
+    for begin, length in ((0, cell.warm_up), (cell.warm_up, cell.duration)):
         count = max(round(cell.requests * length), 1)
         for workload in itertools.islice(itertools.cycle(_API_MIX), count):
             key = key_for(workload, Chassis(chance.randrange(cell.chassis)))

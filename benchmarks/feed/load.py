@@ -1,4 +1,4 @@
-"""Whether the time and the memory of a load grow in step with the database."""
+"""The time and the memory of a first load."""
 
 import gc
 import resource
@@ -10,28 +10,19 @@ from pathlib import Path
 from benchmarks.shared.database import PATIENCE, filled_sandbox
 from benchmarks.shared.processes import in_fresh_process
 from benchmarks.shared.scoreboard import Row
-from benchmarks.shared.text import duration, number
+from benchmarks.shared.text import duration, megabytes
 from rwcache import ovn
 
 _REPEATS = 3
-_NEARLY_LINEAR = 1.5  # a quadratic cost would give 10
 
 
-def measure(small: int, large: int) -> Iterator[Row]:
-    medians = []
-    for chassis in (large, small):
-        with filled_sandbox(chassis) as lab:
-            runs = [in_fresh_process(_load, lab.sb, chassis) for _ in range(_REPEATS)]
-        medians.append([statistics.median(figures) for figures in zip(*runs, strict=True)])
-    names = ("load time", "memory after it", "peak memory")
-    for name, text, many, few in zip(names, (duration, _mb, _mb), *medians, strict=True):
-        work, ratio = f"{name}, per chassis of {large:,}", (many / large) / (max(few, 1e-9) / small)
-        figures = f"{text(many)} / {text(few)} in all"
-        yield Row(work, f"of {small:,}", figures, ratio, _NEARLY_LINEAR, at_most=True)
-
-
-def _mb(size: float) -> str:
-    return f"{number(size / 1e6)} MB"
+def measure(chassis: int) -> Iterator[Row]:
+    with filled_sandbox(chassis) as lab:
+        runs = [in_fresh_process(_load, lab.sb, chassis) for _ in range(_REPEATS)]
+    seconds, kept, peak = map(statistics.median, zip(*runs, strict=True))
+    yield Row(f"loading {chassis:,} chassis", "", duration(seconds))
+    yield Row("  memory after it", "", megabytes(kept))
+    yield Row("  peak memory", "", megabytes(peak))
 
 
 def _resident() -> int:

@@ -8,14 +8,13 @@ from uuid import UUID
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 from ovsdbapp.schema.ovn_southbound.impl_idl import OvnSbApiIdlImpl
 
-from benchmarks.shared.database import PATIENCE
+from benchmarks.shared.database import PATIENCE, bind_ports
 from benchmarks.shared.processes import in_fresh_process
 from benchmarks.shared.scoreboard import Row, compare
 from benchmarks.shared.timing import typical
 from rwcache import ovn
 from rwcache.ovn.sandbox import Sandbox
 
-_PORTS_A_CHASSIS = 50
 _COLUMNS = ["logical_port", "chassis"]
 
 
@@ -27,23 +26,13 @@ class _Result(NamedTuple):
 
 def measure(ports: int) -> Iterator[Row]:
     with Sandbox() as lab:
-        chassis = _bind_ports(lab, ports)
+        chassis = bind_ports(lab, ports)
         ours, theirs = (in_fresh_process(side, lab.sb, chassis) for side in (_mirror, _ovsdbapp))
     if not ours.found or ours.found != theirs.found:
         raise RuntimeError("the two sides found different ports")
     work = f"a chassis's {len(ours.found)} of {ports:,} ports"
-    yield compare(work, "db_find_rows", [(ours.lookup, theirs.lookup)], None)
-    yield compare("loading those ports", "ovsdbapp", [(ours.load, theirs.load)], None)
-
-
-def _bind_ports(lab: Sandbox, ports: int) -> UUID:
-    """Return one of the chassis."""
-    with lab.transaction() as changes:
-        for start in range(0, ports, _PORTS_A_CHASSIS):
-            numbers = range(start, min(start + _PORTS_A_CHASSIS, ports))
-            changes.add_chassis(f"c{start}", ports=[f"port-{number:031d}" for number in numbers])
-    query = {"op": "select", "table": "Chassis", "where": [["name", "==", "c0"]]}
-    return UUID(lab.transact(query)[0]["rows"][0]["_uuid"][1])
+    yield compare(work, "db_find_rows", [(ours.lookup, theirs.lookup)])
+    yield compare("loading those ports", "ovsdbapp", [(ours.load, theirs.load)])
 
 
 def _mirror(sb: str, chassis: UUID) -> _Result:

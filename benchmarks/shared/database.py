@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from uuid import UUID
 
 from ovs.db import idl
 from ovsdbapp.backend.ovs_idl import idlutils
@@ -12,6 +13,7 @@ from rwcache.ovn._client.schema import SOUTHBOUND
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
 
 PATIENCE = 600.0  # seconds; a benchmark waits this long before it gives up
+PORTS_A_CHASSIS = 50
 
 
 def parse_remote(remote: str) -> list[_remotes.Remote]:
@@ -49,3 +51,13 @@ def filled_sandbox(chassis: int) -> Iterator[Sandbox]:
                 for number in range(start, min(start + 5000, chassis)):
                     add_chassis(changes, Chassis(number))
         yield lab
+
+
+def bind_ports(lab: Sandbox, ports: int) -> UUID:
+    """Add ports and their chassis, and return one of the chassis."""
+    with lab.transaction() as changes:
+        for start in range(0, ports, PORTS_A_CHASSIS):
+            numbers = range(start, min(start + PORTS_A_CHASSIS, ports))
+            changes.add_chassis(f"c{start}", ports=[f"port-{number:031d}" for number in numbers])
+    query = {"op": "select", "table": "Chassis", "where": [["name", "==", "c0"]]}
+    return UUID(lab.transact(query)[0]["rows"][0]["_uuid"][1])

@@ -34,6 +34,13 @@ def names_among(known: Sequence[str]) -> Callable[[str], list[str]]:
     return convert
 
 
+def checkout(text: str) -> Path:
+    path = Path(text).expanduser().resolve()
+    if not (path / "rwcache/__init__.py").is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} is no checkout of rwcache")
+    return path
+
+
 def output_file(text: str) -> Path:
     """Checked now, so that a long run is not lost at its end."""
     path = Path(text)

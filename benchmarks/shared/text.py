@@ -1,12 +1,16 @@
 """Numbers and tables for a terminal."""
 
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
 from rich import box
 from rich.console import Console
+from rich.progress import track
 from rich.table import Table
 
 from rwcache._terminal import printable
+
+T = TypeVar("T")
 
 _UNITS = ((1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns"))
 _WIDE_ENOUGH = 1000
@@ -16,8 +20,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def times(value: float) -> str:
-    return f"{number(value)}x" if value >= 10 else f"{value:.2g}x"
+def short(value: float) -> str:
+    if value >= 1e6:
+        return f"{number(value / 1e6)}M"
+    return f"{number(value / 1e3)}k" if value >= 1e4 else number(value)
 
 
 def duration(seconds: float) -> str:
@@ -25,8 +31,19 @@ def duration(seconds: float) -> str:
     return f"{number(seconds / scale)} {unit}"
 
 
+def megabytes(size: float) -> str:
+    return f"{number(size / 1e6)} MB"
+
+
 def say(text: str) -> None:
     print(printable(text))
+
+
+def progress(steps: Sequence[T], title: str) -> Iterable[T]:
+    """A bar on a terminal. It is drawn only between the steps, so it takes no CPU from them."""
+    console = Console(stderr=True)
+    hidden = not console.is_terminal
+    return track(steps, title, console=console, auto_refresh=False, transient=True, disable=hidden)
 
 
 def table(

@@ -5,6 +5,7 @@ import itertools
 import json
 import math
 import re
+import shutil
 import time
 
 import pytest
@@ -15,22 +16,22 @@ from benchmarks.contention import (
     events,
     flags,
     readers,
+    results,
     runner,
     sender,
-    sources,
     strategies,
     workloads,
 )
-from benchmarks.contention.output import tables, verdict
+from benchmarks.contention.output import measures, tables, verdict
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.targets import groups
+from benchmarks.contention.targets import groups, growth, ordered
 from benchmarks.contention.workloads import WORKLOADS, key_for
 from benchmarks.shared import scoreboard
 from benchmarks.shared.agents import Chassis, population
 from benchmarks.shared.database import filled_sandbox
 from benchmarks.shared.processes import in_fresh_process
 from rwcache import ovn
-from tests.support import python, until
+from tests.support import ROOT, python, until
 
 SMALL = ("--quick", "--workload", "slow-scan,by-host", "--strategy", "unsafe,copy,rwcache")
 
@@ -47,10 +48,10 @@ def test_unsafe_fails_and_rwcache_does_not(tmp_path, source):
     document = json.loads((tmp_path / "out.json").read_text())
     assert (document["format"], document["settings"]["source"]) == (1, source)
     assert {"python", "gil", "cpus"} <= document["machine"].keys()
-    results = {(r["workload"], r["strategy"]): r for r in document["results"]}
-    assert results["slow-scan", "unsafe"]["errors"] > 0
+    found = {(r["workload"], r["strategy"]): r for r in document["results"]}
+    assert found["slow-scan", "unsafe"]["errors"] > 0
     for workload in ("slow-scan", "by-host"):
-        ours = results[workload, "rwcache"]
+        ours = found[workload, "rwcache"]
         assert (ours["errors"], ours["torn"], ours["source"]) == (0, 0, source)
         assert ours["reads_per_s"] > 0
         assert 0 < ours["lag_ms"]["p50"] <= ours["lag_ms"]["p99"] <= ours["lag_ms"]["max"]
@@ -58,7 +59,7 @@ def test_unsafe_fails_and_rwcache_does_not(tmp_path, source):
         assert ("late_ms" in ours) == (source == "ovsdb")
 
 
-@pytest.mark.parametrize("name", [name for name in strategies.STRATEGIES if name != "neutron"])
+@pytest.mark.parametrize("name", strategies.STRATEGIES)
 def test_every_strategy_keeps_the_invariant_and_shows_half_a_transaction(name):
     if not strategies.is_installed(name):
         pytest.skip(f"needs {name}")
@@ -105,34 +106,60 @@ def test_the_highest_rate_is_where_successes_turn_into_failures(outcomes, rate):
     assert (best and best["requests"]) == rate
 
 
-def test_the_sentences_of_the_verdict_follow_the_figures_even_where_we_lose():
+def test_the_verdict_follows_the_figures_even_where_we_lose():
     rates = {1000: (800, 400, 600, 500), 5000: (10, 20, 60, 50)}
     probes = [
-        probe(road, agents, rate, 4 + 2 * position, unserved=int(rate == 10))
+        probe(road, agents, rate, 4 + 2 * (position % 3), unserved=int(rate == 10))
         for agents in rates
         for position, (road, rate) in enumerate(zip(capacity.ROADS, rates[agents], strict=True))
     ]
-    rates, causes, lags = verdict.sentences(probes)
-    assert "1,000 and 5,000 agents, a copy bears 800 and no requests" in rates
-    assert "the lock 600 and 60;" in rates
-    assert "rate by 0.5x and n/a, and the index multiplies that by 1.5x and 3x" in causes
-    assert "within 2 and n/a ms with a copy, and within 4 and 4 ms" in lags
+    text, table, _ = verdict.answer({"probes": probes, "results": []})
+    assert "rwcache bears 600 requests a second, and a copy 800." in text.paragraphs[0]
+    assert "rwcache bears 60 requests a second, and a copy under 10." in text.paragraphs[1]
+    assert [row[-1] for row in table.rows] == ["lose", "", "win"]
+    assert text.paragraphs[-1].endswith("wins 1 row(s), draws 0 and loses 1.")
 
 
-def test_a_run_ends_with_its_verdict_which_is_stored_and_drawn(tmp_path):
+def test_a_probe_with_too_few_requests_bears_nothing():
+    few, enough = (probe("copy", 1, 50, 1, read_us={"p99": 1, "count": n}) for n in (499, 500))
+    assert (capacity.is_borne(few), capacity.is_borne(enough)) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("count", "headings", "cells"),
+    [(500, ["lag p99 (ms)"], "250 495"), (499, ["lag p50 (ms)"], "249 -"), (9, [], "- -")],
+)
+def test_a_percentile_is_shown_only_with_enough_values(count, headings, cells):
+    document = json.loads((ROOT / "tests/data/results-without-sweeps.json").read_text())
+    result = document["results"][0] | {"lag_ms": results.percentiles(range(count))}
+    assert [measure.heading for measure in measures.delay("lag_ms", [result])] == headings
+    (table,) = tables.workloads({"results": [result]})
+    at = table.headings.index("lag p50\n(ms)")
+    assert table.rows[0][at : at + 2] == cells.split()
+
+
+def test_repeats_that_are_too_short_for_a_p99_are_pooled():
+    cell = Cell(workload="api", strategy="copy", agents=40, duration=0.05, rate=4000)
+    (result,) = campaign.run([cell], 3).values()
+    lags = sorted(lag for sample in result["samples"] for lag in sample["raw_lag_ms"])
+    assert (result["lag_ms"]["count"], result["lag_ms"]["p99"]) == (600, lags[594])
+
+
+def test_a_run_begins_with_its_verdict_which_is_stored_and_drawn(tmp_path):
     pytest.importorskip("matplotlib")
     path, page = tmp_path / "out.json", tmp_path / "page.html"
-    cases = ("--workload", "api", "--strategy", "copy", "--agents", 100, "--duration", 0.02)
+    cases = ("--workload", "api", "--agents", 100, "--duration", 0.02)
     done = bench("--quick", "--verdict", *cases, "--json", path)
-    ending = done.stdout.partition(verdict.TITLE)[2]
-    assert len(ending.partition("Verdict\n")[2].splitlines()) == 3, done.stderr
+    assert done.stdout.startswith("\nVerdict\nWith 100 agents"), done.stderr
+    assert "with 100 agents..." in done.stderr
     probes = json.loads(path.read_text())["probes"]
+    assert min(each["read_us"]["count"] for each in probes) >= 500
     for road in capacity.ROADS:
         own = [each for each in probes if each["strategy"] == road]
-        assert len(own) == 6
+        assert 2 <= len(own) <= 5
         for last, then in itertools.pairwise(own):
             assert (then["requests"] > last["requests"]) == capacity.is_borne(last)
-    assert bench("--load", path, "--report", page).stdout.endswith(ending)
+    assert bench("--load", path, "--report", page).stdout == done.stdout
     assert page.read_text().count("<img") == 2
 
 
@@ -156,16 +183,21 @@ def test_the_default_run_has_both_of_our_ways_and_the_polite_copy():
     assert {"rwcache", "rwcache-version", "copy-polite"} <= {*strategies.DEFAULT}
 
 
-def test_the_answer_is_the_last_table_and_fits_a_small_terminal(tmp_path):
-    names = ",".join((*strategies.COPIES, *strategies.OURS))
-    path = tmp_path / "out.json"
-    done = bench("--quick", "--duration", 0.02, "--strategy", names, "--json", path)
-    answer = done.stdout.partition("Lock or copy?\n")[2].partition(tables.KEY[0])[0].splitlines()
-    assert 13 <= len(answer) <= 20, done.stderr
-    assert max(map(len, answer)) <= 80
-    assert "reads/s" not in done.stdout.partition(tables.KEY[1])[2]
-    for result in json.loads(path.read_text())["results"]:
-        assert result["cpu_percent"] > 0
+def test_the_default_output_is_one_table_in_sixty_lines_and_a_flag_gives_the_rest(tmp_path):
+    document = json.loads((ROOT / "tests/data/results-1.0.0.json").read_text())
+    like, borne = document["results"][0], next(filter(capacity.is_borne, document["probes"]))
+    grid = flags.parse(flags.parser(), []).grid
+    document["results"] = [like | {"workload": c.workload, "strategy": c.strategy} for c in grid]
+    sized = itertools.product(capacity.SIZES, capacity.ROADS)
+    document["probes"] = [borne | {"agents": size, "strategy": road} for size, road in sized]
+    document["warnings"] *= 4
+    (path := tmp_path / "out.json").write_text(json.dumps(document))
+    brief, whole = (bench("--load", path, *more).stdout for more in ([], ["--details"]))
+    assert len(brief.splitlines()) <= 60
+    assert max(map(len, brief.splitlines())) <= 80
+    assert len(re.findall("^─", brief, re.MULTILINE)) == 1
+    assert whole.startswith(brief)
+    assert all(f"\n{name}: " in whole for name in workloads.DEFAULT)
 
 
 def test_the_api_workload_has_its_rate_and_mix_whatever_the_strategy():
@@ -187,16 +219,6 @@ def test_a_request_is_late_from_when_it_was_due_even_if_it_is_never_served(grace
     assert min(worker.latencies) > 4
 
 
-@pytest.mark.parametrize("start", ["quiet", "stall"])
-def test_nothing_is_written_before_a_late_start(start):
-    cell = Cell(agents=40, duration=0.5, rate=100, start=start)
-    source = sources.Memory(cell, strategies.Copy(population(cell.chassis)))
-    source.start(time.monotonic())
-    source.finish()
-    assert min(lag.due + lag.seconds for lag in source.lags) >= cell.warm_up
-    assert source.lags[0].due == (cell.warm_up if start == "quiet" else 0)
-
-
 def test_a_server_that_cannot_keep_the_schedule_is_reported():
     done = bench(
         *("--source", "ovsdb", "--agents", 20, "--rate", 1e6, "--duration", 0.002),
@@ -206,7 +228,7 @@ def test_a_server_that_cannot_keep_the_schedule_is_reported():
 
 
 def test_only_a_missed_schedule_is_a_warning():
-    punctual = {"strategy": "copy", "late_ms": {"p99": 1.0}, "unserved": 0}
+    punctual = {"strategy": "copy", "late_ms": {"p99": 1.0, "max": 50.0}, "unserved": 0}
     assert list(campaign.missed_schedules([punctual])) == []
     (warning,) = campaign.missed_schedules([punctual | {"unserved": 3}])
     assert "too fast for copy" in warning
@@ -258,7 +280,6 @@ def test_sweeps_the_page_and_a_comparison(tmp_path):
         "--strategy fastest",
         "--requests 0",
         "--requests 1e6 --duration 100",
-        "--start late",
         "--source ovsdb --writers 2",
         "--json /nowhere/out.json",
         "--compare /nowhere/old.json",
@@ -270,38 +291,73 @@ def test_an_absurd_value_is_one_line(arguments):
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)
 
 
-def test_a_missed_target_is_called_missed(capsys):
-    rows = [
-        scoreboard.compare("faster", "them", [(1.0, 4.0)], 3),
-        scoreboard.compare("costlier", "them", [(2.0, 1.0)], 1.5, at_most=True),
-    ]
-    assert scoreboard.show(rows) == 1
-    assert re.search(r"faster .* 4x .* met\s+costlier .* 2x .* MISSED", capsys.readouterr().out)
+def test_a_ratio_says_which_way_it_goes(capsys):
+    pairs = [(1.0, 4.0)]
+    scoreboard.show([scoreboard.compare("x", "them", pairs, delay=each) for each in (False, True)])
+    assert re.findall(r"\S+ as \w+", capsys.readouterr().out) == ["4x as fast", "0.25x as long"]
+
+
+def test_the_benchmark_of_the_feed_runs():
+    done = python("-m", "benchmarks.feed", "--only=acks,load", "--rows=60", "--seconds=0.06")
+    assert (done.returncode, done.stdout.count("x as fast")) == (0, 3), done.stderr
 
 
 def targets(*arguments, **variables):
     return python("-m", "benchmarks.contention.targets", *arguments, **variables)
 
 
-def test_the_targets_are_measured_on_each_form_that_is_built():
+def test_the_ratios_are_measured_on_each_form_that_is_built():
     done = targets("--only", "uncontended", "--repeats", 1, RWCACHE_PURE_PYTHON="1")
-    assert done.returncode == ("MISSED" in done.stdout), done.stderr
+    assert done.returncode == 0, done.stderr
     built = python("-c", "import rwcache; print(rwcache.accelerated)", RWCACHE_PURE_PYTHON="")
     (line,) = (line for line in done.stdout.splitlines() if line.startswith("first match"))
-    goals = [">= 50x", ">= 20x"] if built.stdout == "True\n" else [">= 20x"]
-    assert re.findall(r">= \w+", line) == goals
+    assert len(re.findall(r"\dx", line)) == (2 if built.stdout == "True\n" else 1)
 
 
-def test_the_contended_targets_and_those_of_writes_run():
-    only = "writes,versions,contended,no-gil"
+@pytest.mark.parametrize("only", ["writes,versions", "ordered", "growth", "scan,late-scan,no-gil"])
+def test_the_groups_run(only):
     done = targets("--only", only, "--form", "pure", "--repeats", 1, "--duration", 0.02)
-    assert done.returncode == ("MISSED" in done.stdout), done.stderr
+    assert done.returncode == 0, done.stderr
     assert re.findall(r"^([\w-]+): ", done.stdout, re.MULTILINE) == groups.chosen(only.split(","))
-    assert re.search(r"with an idle watcher .* <= 3x", done.stdout)
-    assert {*re.findall(r"torn reads +(\d+)", done.stdout)} == {"0"}
+    assert {*re.findall(r"torn reads +(\d+)", done.stdout)} <= {"0"}
+    assert all("too few events" in line for line in re.findall(r"  p99 lag.*", done.stdout))
 
 
-@pytest.mark.parametrize("arguments", ["--only scans", "--form c", "--python /nowhere/python"])
+def test_the_baseline_is_the_other_checkout(tmp_path):
+    shutil.copytree(ROOT / "rwcache", tmp_path / "rwcache", ignore=shutil.ignore_patterns("*.so"))
+    with (tmp_path / "rwcache/__init__.py").open("a") as source:
+        source.write("import time\nAgentRegistry.find = lambda self, host: time.sleep(0.05)\n")
+    done = targets("--only=baseline", "--baseline", tmp_path, "--form=pure", "--repeats=1")
+    assert re.search(r"find\(host=...\) +baseline .* / [\d,.]+ ms", done.stdout), done.stderr
+
+
+def test_the_rivals_of_a_sorted_index_give_its_answers():
+    hosts = [ordered.Host(key, key * 7 % 100) for key in range(100)]
+    ours, listed, sqlite = ordered.Ours(hosts), ordered.Sorted(hosts), ordered.Sqlite(hosts)
+    moved = ordered.Host(3, 1000)
+    for write in (ours.place, listed.put, sqlite.place):
+        write(moved)
+    assert ours.get(3) == sqlite.get(3) == moved
+    for low in (15, 95):
+        assert list(ours.ten(low)) == listed.ten(low) == sqlite.ten(low) != []
+    sqlite.connection.close()
+
+
+def test_the_thousand_versions_are_of_different_generations():
+    names, _ = growth.cases()
+    assert len({version.generation for version in names["kept"]}) == 1000
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--only scans",
+        "--form c",
+        "--python /nowhere/python",
+        "--baseline /nowhere",
+        "--only baseline",
+    ],
+)
 def test_a_wrong_flag_of_the_targets_is_one_line(arguments):
     done = targets(*arguments.split())
     assert (done.returncode, done.stdout, len(done.stderr.splitlines())) == (2, "", 1)

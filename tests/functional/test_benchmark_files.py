@@ -7,13 +7,14 @@ import re
 import pytest
 
 from benchmarks.contention import stored
-from benchmarks.contention.output import report, tables
+from benchmarks.contention.output import report, verdict
 from tests.support import ROOT, python
 
 # Both are exactly as the first release wrote them.
 SMALL = ROOT / "tests/data/results-without-sweeps.json"
 SWEPT = ROOT / "tests/data/results-with-sweeps.json"
 SECOND = ROOT / "tests/data/results-0.2.0.json"  # likewise
+THIRD = ROOT / "tests/data/results-1.0.0.json"  # likewise
 ABSENT = object()
 ODD_VALUES = [ABSENT, None, True, 0, -1, 1.5, 1e308, 10**400, float("nan"), "", "\ud800$", [], {}]
 
@@ -53,7 +54,7 @@ def test_results_of_the_first_release_open_with_their_sweeps():
 def test_results_of_the_first_release_show_their_figures():
     done = bench("--load", SMALL, "--compare", SMALL)
     assert re.search(
-        r"by-id +reads/s +\*2,296,648 +\*1.1x\s+lag p99 \(ms\) +\*12 +48.5", done.stdout
+        r"by-id +reads/s +2.\d+M +2.3M +draw\s+lag p99 \(ms\) +48.5 +12 +lose", done.stdout
     )
     assert "Warning" not in done.stdout
 
@@ -67,37 +68,55 @@ def test_results_of_the_first_release_can_be_drawn(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
-def test_results_of_the_second_release_open_whole(tmp_path):
-    done = bench("--load", SECOND, "--compare", SMALL, "--json", tmp_path / "again.json")
+@pytest.mark.parametrize("path", [SECOND, THIRD], ids=lambda path: path.name)
+def test_results_of_later_releases_open_whole(tmp_path, path):
+    done = bench("--load", path, "--compare", SMALL, "--json", tmp_path / "again.json")
     assert (done.returncode, done.stderr) == (0, "")
     assert re.search(r"api +CPU", done.stdout)
-    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(SECOND.read_text())
+    assert json.loads((tmp_path / "again.json").read_text()) == json.loads(path.read_text())
+
+
+def test_the_key_of_a_plot_names_only_what_the_plot_has():
+    plots = pytest.importorskip("benchmarks.contention.output.plots")
+    document = stored.load(THIRD)
+    bars, dots = "Each panel of bars has its own scale.", "Dots are on a log scale."
+    assert plots.main(document).get_supxlabel() == f"{bars} {dots}"
+    for probe in document["probes"]:
+        probe["lag_ms"]["count"] = 1
+    assert plots.main(document).get_supxlabel() == bars
+    document["results"][0]["samples"] *= 2
+    assert "Thin lines span repeats." in plots.overview(document["results"]).get_supxlabel()
 
 
 def test_a_file_that_another_tool_has_saved_again_reads_the_same(tmp_path):
     document = json.loads(SMALL.read_text(), parse_int=float)
-    document["machine"]["system"] = "Zo\xeb"
+    document["machine"]["system"] = "Zo\xebux x86_64"
     saved = tmp_path / "saved.json"
     saved.write_text(json.dumps(document, indent=2), encoding="utf-8-sig", newline="\r\n")
     shown = [
         python("-m", "benchmarks.contention", "--load", path, PYTHONIOENCODING="ascii").stdout
         for path in (saved, SMALL)
     ]
-    assert shown[0].replace("Zo\\xeb", "Linux x86_64") == shown[1] != ""
+    assert shown[0].replace("Zo\\xeb", "Lin") == shown[1] != ""
 
 
-def test_a_wrong_result_is_never_called_the_best():
+def test_a_wrong_result_is_marked_and_never_wins():
     document = stored.load(SMALL)
-    document["results"][0]["torn"] = 1
-    assert tables.answer(document).rows[1][2:] == ["!12", "*48.5"]
+    theirs, ours = document["results"]
+    ours["lag_ms"]["p99"], ours["torn"] = 1, 1
+    assert verdict.answer(document)[1].rows[1][2:] == ["!1", "", "12", "", "lose"]
+    ours["torn"], theirs["errors"] = 0, 1
+    assert verdict.answer(document)[1].rows[1][2:] == ["1", "", "!12", "", "win"]
 
 
 @pytest.mark.parametrize("flag", ["--load", "--compare"])
 @pytest.mark.parametrize(
     ("key", "value", "reason"),
     [
-        ("sweeps", [], "Expected `object`, got `array` - at `$.sweeps`"),
-        ("settings", None, "Expected `object`, got `null` - at `$.settings`"),
+        ("sweeps", [], "$.sweeps is not an object"),
+        ("settings", None, "$.settings is not an object"),
+        ("results", [{}], "$.results[0] lacks source"),
+        ("results", [], "it has an empty list of results or samples"),
         ("format", 2, "it has format 2, and we read only 1"),
     ],
 )
@@ -138,7 +157,7 @@ def test_any_one_odd_value_is_refused_or_shown(tmp_path, capsys):
                 refusals.append(str(error))
                 continue
             assert value is not None, path
-            report.show(document)
+            report.show(document, details=True)
             report.compare(document, good)
             report.compare(good, document)
             shown += 1

@@ -7,7 +7,8 @@ from html import escape
 import matplotlib
 from matplotlib.figure import Figure
 
-from benchmarks.contention.output import plots, summary, tables, verdict
+from benchmarks.contention.output import plots, report
+from benchmarks.contention.output.tables import Table, Text
 from benchmarks.contention.results import Document
 from benchmarks.shared import machine
 from rwcache._terminal import printable
@@ -15,12 +16,10 @@ from rwcache._terminal import printable
 _STYLE = """
 body { font: 16px/1.5 system-ui, sans-serif; color: #1f2933; background: white;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
-img { max-width: 100% } h3 { margin-bottom: 0 } ul { margin-top: .3rem }
-details { overflow-x: auto; margin: .3rem 0 } summary { cursor: pointer; color: #0b6bcb }
+img { max-width: 100% } h3 { margin-bottom: .3rem } div { overflow-x: auto }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums }
 th, td { padding: .15rem .5rem; text-align: right; border-bottom: 1px solid #e4e7eb }
 th:first-child, td:first-child { text-align: left }
-.warning { background: #fff3cd; padding: .1rem 1rem }
 """
 _METHOD = (
     "Every strategy gets the same immutable agents, loop body and events, in a fresh process, "
@@ -46,36 +45,26 @@ def _image(figure: Figure, description: str) -> str:
     return f'<img alt="{escape(description)}" src="data:image/svg+xml;base64,{source}">'
 
 
-def _table(table: tables.Table) -> str:
-    lines = ["".join(_tag("th", h.replace("-\n", "-").replace("\n", " ")) for h in table.headings)]
-    lines += ["".join(_tag("td", cell) for cell in row) for row in table.rows]
-    return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
-
-
-def _folded(table: tables.Table) -> str:
-    return f"<details>{_tag('summary', f'Figures for {table.title}')}{_table(table)}</details>"
+def _part(part: Table | Text) -> str:
+    title = _tag("h3", part.title) if part.title else ""
+    if isinstance(part, Text):
+        return title + "".join(_tag("p", paragraph) for paragraph in part.paragraphs)
+    lines = ["".join(_tag("th", heading.replace("\n", " ")) for heading in part.headings)]
+    lines += ["".join(_tag("td", cell) for cell in row) for row in part.rows]
+    return f"{title}<div><table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table></div>"
 
 
 def _run(document: Document) -> list[str]:
-    parts = [_tag("h2", machine.label(document["machine"])), _tag("p", tables.setting(document))]
-    parts += [f'<div class="warning">{_tag("p", text)}</div>' for text in document["warnings"]]
-    if probes := document.get("probes"):
-        parts += [_tag("h3", verdict.TITLE), _table(verdict.table(probes))]
-        parts += [_tag("p", " ".join(verdict.sentences(probes)))]
-        parts.append(_image(plots.main(document), "The highest rates, and the lag at each"))
-    if answer := tables.answer(document):
-        parts += [_table(answer), _tag("p", " ".join(tables.KEY))]
-    parts.append(_image(plots.overview(document["results"]), "Reads and write lag by strategy"))
-    for title, sentences in summary.sections(document).items():
-        parts += [_tag("h3", title), "<ul>", *(_tag("li", s) for s in sentences), "</ul>"]
-    parts += map(_folded, tables.workloads(document))
+    figures = {"Reads and write lag by strategy": plots.overview(document["results"])}
+    if document.get("probes"):
+        figures["The highest rates, and the lag at each"] = plots.main(document)
     for name, results in document["sweeps"].items():
-        parts += [
-            _tag("h3", f"Sweep: {name}"),
-            _image(plots.sweep(name, results), f"Reads and write lag over {name}"),
-            _folded(tables.sweep(name, results)),
-        ]
-    return parts
+        figures[f"Reads and write lag over {name}"] = plots.sweep(name, results)
+    return [
+        _tag("h2", machine.label(document["machine"])),
+        *map(_part, report.parts(document, details=True)),
+        *(_tag("h3", title) + _image(figure, title) for title, figure in figures.items()),
+    ]
 
 
 def render(document: Document) -> str:

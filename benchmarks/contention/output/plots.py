@@ -7,22 +7,17 @@ from matplotlib.figure import Figure, SubFigure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from benchmarks.contention.capacity import ROADS
-from benchmarks.contention.output import verdict
-from benchmarks.contention.output.measures import CPU, LAG, LATENCY, READS, Measure
+from benchmarks.contention.output import measures, verdict
+from benchmarks.contention.output.measures import READS, Measure
 from benchmarks.contention.output.tables import is_wrong
 from benchmarks.contention.results import Document, Result, by_workload
-from benchmarks.contention.sweeps import RIVALS, SWEEPS
+from benchmarks.contention.strategies import DEFAULT
+from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import API
-from benchmarks.shared.text import number
+from benchmarks.shared.text import short
 from rwcache._terminal import printable
 
 _OURS, _OTHERS, _WRONG = "#0b6bcb", "#8793a1", "#d9822b"
-_TITLES = {
-    READS: "reads per second (more is better)",
-    CPU: "CPU used, % of a core",
-    LATENCY: "p99 read latency, ms",
-    LAG: "p99 write lag, ms",
-}
 _FLOOR = 0.001  # a log scale has no zero
 _LONGEST_LABEL = 24
 
@@ -34,15 +29,10 @@ def _label(text: str) -> str:
     return printable(text)[:_LONGEST_LABEL].replace("$", r"\$")
 
 
-def _short(value: float) -> str:
-    if value >= 1e6:
-        return f"{number(value / 1e6)}M"
-    return f"{number(value / 1e3)}k" if value >= 1e4 else number(value)
-
-
 def _extent(result: Result, measure: Measure) -> tuple[float, float, float]:
-    """The lowest repeat, the median, and the highest."""
-    values = [max(measure.of(each), _FLOOR) for each in (result, *result["samples"])]
+    """The lowest repeat, the result, and the highest repeat."""
+    runs = filter(measure.is_known, result["samples"])
+    values = [max(measure.of(each), _FLOOR) for each in (result, *runs)]
     return min(values), values[0], max(values)
 
 
@@ -54,15 +44,18 @@ def _colour(result: Result) -> str:
 
 def main(document: Document) -> Figure:
     """The verdict if the run has one, and otherwise the overview of the chief rivals."""
-    borne = {
-        f"{size:,} agents": [result for result in best if result]
-        for size, best in verdict.best_by_size(document.get("probes", [])).items()
-        if any(best)
-    }
-    if not borne:
-        rivals = [result for result in document["results"] if result["strategy"] in RIVALS]
+    probes = document.get("probes", [])
+    sizes = {size: best for size, best in verdict.borne(probes).items() if best}
+    if not sizes:
+        rivals = [result for result in document["results"] if result["strategy"] in DEFAULT]
         return overview(rivals or document["results"])
-    return _by_setting(borne, ROADS, verdict.TITLE, f"At that rate: {_TITLES[LAG]}")
+    groups = {f"{size:,} agents": list(best.values()) for size, best in sizes.items()}
+    figure = _figure(_rows(groups, verdict.TITLE, "At that rate: "), ROADS)
+    for axes, (size, best) in zip(figure.subfigs[0].axes, sizes.items(), strict=True):
+        for line, road in enumerate(ROADS):
+            if road not in best:
+                _note(axes, verdict.rate(probes, size, road), 0, line)
+    return figure
 
 
 def sweep(name: str, results: Sequence[Result]) -> Figure:
@@ -71,15 +64,17 @@ def sweep(name: str, results: Sequence[Result]) -> Figure:
     for result in results:
         groups.setdefault(f"{field} {result[field]}", []).append(result)
     names = list(dict.fromkeys(result["strategy"] for result in results))
-    return _by_setting(groups, names, _TITLES[READS], _TITLES[LAG])
+    return _figure(_rows(groups, "reads/s, more is better", ""), names)
 
 
-def _by_setting(groups: dict[str, list[Result]], names: Sequence[str], *titles: str) -> Figure:
-    rows: dict[str, list[Panel]] = {
-        title: [(setting, measure, group) for setting, group in groups.items()]
-        for title, measure in zip(titles, (READS, LAG), strict=True)
+def _rows(groups: dict[str, list[Result]], title: str, prefix: str) -> dict[str, list[Panel]]:
+    """A row of reads under this title, and one of lags, each with a panel for each group."""
+    lags = measures.delay("lag_ms", [result for group in groups.values() for result in group])
+    titles = {title: READS} | {f"{prefix}{lag.heading}, less is better": lag for lag in lags}
+    return {
+        title: [(name, measure, group) for name, group in groups.items()]
+        for title, measure in titles.items()
     }
-    return _figure(rows, names)
 
 
 def overview(results: Sequence[Result]) -> Figure:
@@ -89,13 +84,9 @@ def overview(results: Sequence[Result]) -> Figure:
     rows: dict[str, list[Panel]] = {}
     if api := busy.pop(API, None):
         title = "An API server, with requests on a schedule (less is better)"
-        rows[title] = [(_TITLES[measure], measure, api) for measure in (CPU, LATENCY, LAG)]
+        rows[title] = [(measure.heading, measure, api) for measure in measures.judging(api)]
     if busy:
-        for title, measure in (
-            (_TITLES[READS], READS),
-            (f"{_TITLES[LAG]} (less is better)", LAG),
-        ):
-            rows[f"Busy readers: {title}"] = [(name, measure, g) for name, g in busy.items()]
+        rows |= _rows(busy, "Busy readers: reads/s, more is better", "Busy readers: ")
     return _figure(rows, names)
 
 
@@ -105,11 +96,23 @@ def _figure(rows: dict[str, list[Panel]], names: Sequence[str]) -> Figure:
     parts = figure.subfigures(len(rows), squeeze=False)[:, 0]
     for part, (title, panels) in zip(parts, rows.items(), strict=True):
         _row(part, title, panels, names)
-    key = "Each panel of bars has its own scale. Dots are on a log scale. Thin lines span repeats."
-    if any(is_wrong(each) for panels in rows.values() for *_, group in panels for each in group):
-        key += " Orange: exceptions or torn reads."
-    figure.supxlabel(key, fontsize=9, color="#52606d")
+    figure.supxlabel(_key(rows), fontsize=9, color="#52606d")
     return figure
+
+
+def _key(rows: dict[str, list[Panel]]) -> str:
+    marks = [(m, result) for panels in rows.values() for _, m, group in panels for result in group]
+    is_drawn = {
+        "Each panel of bars has its own scale.": any(not m.logarithmic for m, _ in marks),
+        "Dots are on a log scale.": any(m.logarithmic for m, _ in marks),
+        "Thin lines span repeats.": any(_has_line(result, m) for m, result in marks),
+        "Orange: exceptions or torn reads.": any(is_wrong(result) for _, result in marks),
+    }
+    return " ".join(sentence for sentence, drawn in is_drawn.items() if drawn)
+
+
+def _has_line(result: Result, measure: Measure) -> bool:
+    return sum(map(measure.is_known, result["samples"])) > 1
 
 
 def _row(part: SubFigure, title: str, panels: Sequence[Panel], names: Sequence[str]) -> None:
@@ -134,13 +137,16 @@ def _row(part: SubFigure, title: str, panels: Sequence[Panel], names: Sequence[s
 def _mark(axes: Axes, line: int, result: Result, measure: Measure) -> None:
     low, middle, high = _extent(result, measure)
     if measure.logarithmic:
-        axes.plot([low, high], [line, line], color=_colour(result), linewidth=1)
         axes.plot(middle, line, "o", color=_colour(result), markersize=6)
     else:
         axes.barh(line, middle, color=_colour(result), height=0.72)
+    if _has_line(result, measure):
         axes.plot([low, high], [line, line], color="#1f2933", linewidth=0.7)
-    text = _short(measure.of(result))
-    axes.annotate(text, (high, line), (5, 0), textcoords="offset points", va="center", fontsize=8)
+    _note(axes, short(measure.of(result)), high, line)
+
+
+def _note(axes: Axes, text: str, after: float, line: int) -> None:
+    axes.annotate(text, (after, line), (5, 0), textcoords="offset points", va="center", fontsize=8)
 
 
 def _log_scale(axes: Axes, low: float, high: float) -> None:

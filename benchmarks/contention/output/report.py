@@ -1,58 +1,50 @@
-"""The results in a terminal: the detail first, so that the answer is on the last screen."""
+"""What a report says, and in which order. The terminal and the page both show these parts."""
 
+import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 
-from benchmarks.contention.output import summary, tables, verdict
+from benchmarks.contention.output import tables, verdict
+from benchmarks.contention.output.tables import Table, Text
 from benchmarks.contention.results import Document
 from benchmarks.shared.text import say, table
 
-
-def show(document: Document) -> None:
-    runs = (*document["other_pythons"], document)
-    for run in runs:
-        _detail(run)
-    for run in runs:
-        if answer := tables.answer(run):
-            table(*answer)
-            for line in (*tables.KEY, tables.setting(run)):
-                say(line)
-        _section("Warning", run["warnings"])
-    if probes := document.get("probes"):
-        table(*verdict.table(probes))
-        _section("Verdict", verdict.sentences(probes))
+_WIDTH = 80
 
 
-def _detail(document: Document) -> None:
-    say("")
-    say(tables.setting(document))
-    for each in tables.workloads(document):
-        table(*each)
+def parts(document: Document, details: bool) -> Iterator[Table | Text]:
+    """The answer comes first. A run that has none shows its details unasked."""
+    answer = verdict.answer(document)
+    yield from answer
+    yield Text("", [tables.setting(document)])
+    if document["warnings"]:
+        yield Text("Warning", document["warnings"])
+    if details or not answer:
+        if probes := document.get("probes"):
+            yield verdict.causes(probes)
+        yield from tables.workloads(document)
+        yield Text("Correctness", list(tables.correctness(document["results"])))
     for name, results in document["sweeps"].items():
-        table(*tables.sweep(name, results))
-    messages = {
-        f"{result['strategy']} raised {message}": None
-        for result in document["results"]
-        for sample in result["samples"]
-        for message in sample["error_messages"]
-    }
-    for title, sentences in {"Exceptions": list(messages), **summary.sections(document)}.items():
-        _section(title, sentences)
+        yield tables.sweep(name, results)
 
 
-def _section(title: str, sentences: Iterable[str]) -> None:
-    for position, sentence in enumerate(sentences):
-        if position == 0:
-            say("")
-            say(title)
-        say(f"  {sentence}")
+def show(document: Document, details: bool) -> None:
+    for run in (document, *document["other_pythons"]):
+        _print(parts(run, details))
+
+
+def _print(found: Iterable[Table | Text]) -> None:
+    for part in found:
+        if isinstance(part, Table):
+            table(*part)
+            continue
+        say("")
+        for paragraph in (part.title, *part.paragraphs):
+            for line in textwrap.wrap(paragraph, _WIDTH, break_on_hyphens=False):
+                say(line)
 
 
 def compare(old: Document, new: Document) -> None:
-    changes = list(tables.changes(old, new))
-    for each in changes:
-        table(*each)
-    if not changes:
-        say("The runs have no case in common.")
+    _print(list(tables.changes(old, new)) or [Text("", ["The runs have no case in common."])])
     differing = [*_differing(old["settings"], new["settings"])]
     if set(_differing(old["machine"], new["machine"])) - {"load", "packages"}:
         differing.append("machine")

@@ -1,24 +1,14 @@
 """The results as tables of text, for a terminal or a page."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from benchmarks.contention.output import measures
-from benchmarks.contention.output.measures import READS, Measure, ratio
-from benchmarks.contention.results import Document, Result, by_workload, pick
-from benchmarks.contention.strategies import COPIES, OURS
+from benchmarks.contention.results import Document, Percentiles, Result, by_workload, is_known, pick
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import DESCRIPTIONS
 from benchmarks.shared import machine
-from benchmarks.shared.text import number, times
-
-KEY = (
-    "* best in its row, or within 15% of it.  ! exceptions or torn reads.",
-    "Lag is how long a change takes to show. 2x is twice the reads/s of copy.",
-    "api is a service at a normal load. In the other rows the readers never pause.",
-    "A polite copy lets other threads have the GIL once a millisecond.",
-)
-_ROADS = {"rwcache": "rwcache\nlock", "rwcache-version": "rwcache\nversion"}
+from benchmarks.shared.text import number
 
 
 class Table(NamedTuple):
@@ -28,6 +18,11 @@ class Table(NamedTuple):
     labels: int = 1  # how many of the columns hold words
 
 
+class Text(NamedTuple):
+    title: str
+    paragraphs: Sequence[str]
+
+
 def setting(document: Document) -> str:
     settings = document["settings"]
     text = (
@@ -35,42 +30,30 @@ def setting(document: Document) -> str:
     )
     if settings.get("start", "together") != "together":
         text += ", start {start}"
-    text += "; medians of {repeats} run(s) of {duration:g} s, seed {seed}; "
+    text += "; {repeats} run(s) of {duration:g} s, seed {seed}; "
     return text.format_map(settings) + machine.label(document["machine"])
-
-
-def answer(document: Document) -> Table | None:
-    """Lock or copy? None, unless the run has one of each."""
-    results = document["results"]
-    present = {result["strategy"] for result in results}
-    if present.isdisjoint(COPIES) or present.isdisjoint(OURS):
-        return None
-    names = [name for name in (*COPIES, *OURS) if name in present]
-    rows = []
-    for workload in by_workload(results):
-        group = [pick(results, workload, name) for name in names]
-        copy = pick(results, workload, "copy")
-        for position, measure in enumerate(measures.for_workload(workload)):
-            cells = [_judged(measure, result, group, copy) if result else "" for result in group]
-            rows.append(["" if position else workload, measure.heading, *cells])
-    headings = [_ROADS.get(name, name.replace("-", "-\n", 1)) for name in names]
-    return Table("Lock or copy?", ["", "", *headings], rows, labels=2)
-
-
-def _judged(
-    measure: Measure, result: Result, group: Sequence[Result | None], copy: Result | None
-) -> str:
-    text = number(measure.of(result))
-    if measure is READS and copy and result is not copy:
-        text = times(ratio(measure.of(result), measure.of(copy)))
-    if is_wrong(result):
-        return f"!{text}"
-    beaten = any(other and not is_wrong(other) and measure.beats(other, result) for other in group)
-    return text if beaten else f"*{text}"
 
 
 def is_wrong(result: Result) -> bool:
     return bool(result["errors"] or result["torn"])
+
+
+def correctness(results: Sequence[Result]) -> Iterator[str]:
+    wrong = dict.fromkeys(result["strategy"] for result in results if is_wrong(result))
+    if right := dict.fromkeys(r["strategy"] for r in results if r["strategy"] not in wrong):
+        yield f"No exception and no torn read was seen with {', '.join(right)}."
+    if wrong:
+        yield f"There were exceptions or torn reads with {', '.join(wrong)}."
+    yield from dict.fromkeys(
+        f"{result['strategy']} raised {message}"
+        for result in results
+        for sample in result["samples"]
+        for message in sample["error_messages"]
+    )
+
+
+def _percentile(figures: Percentiles, which: Literal["p50", "p99"]) -> str:
+    return number(figures[which]) if is_known(figures, which) else "-"
 
 
 def _cells(result: Result) -> dict[str, str]:
@@ -80,12 +63,12 @@ def _cells(result: Result) -> dict[str, str]:
         "reads/s": number(result["reads_per_s"]),
         "spread": f"{result['spread']:.0%}",
         "CPU": f"{result['cpu_percent']:.0f}%" if "cpu_percent" in result else "",
-        "read p50\n(us)": number(read["p50"]),
-        "read p99\n(us)": number(read["p99"]),
-        "lag p50\n(ms)": number(lag["p50"]),
-        "lag p99\n(ms)": number(lag["p99"]),
+        "read p50\n(us)": _percentile(read, "p50"),
+        "read p99\n(us)": _percentile(read, "p99"),
+        "lag p50\n(ms)": _percentile(lag, "p50"),
+        "lag p99\n(ms)": _percentile(lag, "p99"),
         "lag max\n(ms)": number(lag["max"]),
-        "late p99\n(ms)": number(result["late_ms"]["p99"]) if "late_ms" in result else "",
+        "late p99\n(ms)": _percentile(result["late_ms"], "p99") if "late_ms" in result else "",
         "errors": f"{result['errors']:,}",
         "torn": f"{result['torn']:,}",
         "fair": f"{result['fairness']:.2f}",
@@ -111,16 +94,16 @@ def sweep(name: str, results: Sequence[Result]) -> Table:
 
 def changes(old: Document, new: Document) -> Iterator[Table]:
     """One table for each set of measures."""
-    rows: dict[tuple[Measure, ...], list[list[str]]] = {}
+    rows: dict[tuple[str, ...], list[list[str]]] = {}
     for now in new["results"]:
         if then := pick(old["results"], now["workload"], now["strategy"]):
-            judged_by = measures.for_workload(now["workload"])
+            judged_by = measures.judging([then, now])
             row = [f"{now['workload']} {now['strategy']}"]
             for before, after in ((m.of(then), m.of(now)) for m in judged_by):
                 change = f"{after / before - 1:+.0%}" if before else ""
                 row += [number(before), number(after), change]
             spread = f"{max(then['spread'], now['spread']):.0%}"
-            rows.setdefault(judged_by, []).append([*row, spread])
-    for judged_by, found in rows.items():
-        headings = [h for m in judged_by for h in (f"{m.heading}\nold", "new", "change")]
+            rows.setdefault(tuple(m.heading for m in judged_by), []).append([*row, spread])
+    for names, found in rows.items():
+        headings = [h for name in names for h in (f"{name}\nold", "new", "change")]
         yield Table("Change since the old run", ["case", *headings, "spread"], found)

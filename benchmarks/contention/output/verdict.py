@@ -1,59 +1,123 @@
-"""When the choice starts to matter: a table, and three sentences that are computed from it."""
+"""The answer: a few sentences, and one table of where we win and lose. All of it is computed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from benchmarks.contention.capacity import LIMIT_MS, ROADS, highest
-from benchmarks.contention.output.measures import LAG, READS, ratio
-from benchmarks.contention.output.tables import Table, is_wrong
-from benchmarks.contention.results import Result
-from benchmarks.shared.text import number, times
+from benchmarks.contention.output import measures
+from benchmarks.contention.output.measures import READS, Measure
+from benchmarks.contention.output.tables import Table, Text, is_wrong
+from benchmarks.contention.results import Document, Result, by_workload
+from benchmarks.contention.strategies import OURS
+from benchmarks.shared.text import number, short
 
 TITLE = f"The most requests a second with a p99 under {LIMIT_MS} ms"
-Best = Result | None  # None: it bore no rate
+_COLUMNS = (*OURS, "copy")
+_KEY = (
+    "The last column compares the better of our two ways with the best rival; within 15% is a "
+    "draw. A ! marks exceptions or torn reads. Lag is how long a change takes to show. The rows "
+    "of api are a service at a normal load, and in those below them the readers never pause."
+)
 
 
-def best_by_size(probes: Sequence[Result]) -> dict[int, list[Best]]:
-    sizes = dict.fromkeys(probe["agents"] for probe in probes)
-    return {size: [highest(probes, size, road) for road in ROADS] for size in sizes}
+def borne(probes: Sequence[Result]) -> dict[int, dict[str, Result]]:
+    """For each size, the best probe of each road that bore any rate."""
+    return {
+        size: {road: best for road in ROADS if (best := highest(probes, size, road))}
+        for size in dict.fromkeys(probe["agents"] for probe in probes)
+    }
 
 
-def table(probes: Sequence[Result]) -> Table:
-    rows = []
-    for size, roads in best_by_size(probes).items():
-        rows += [
-            [f"{size:,}", "requests/s", *map(_rate, roads)],
-            ["", LAG.heading, *map(_lag, roads)],
-        ]
-    headings = [road.replace("-", "-\n", 1) for road in ROADS]
-    return Table(TITLE, ["agents", "", *headings], rows, labels=2)
+def rate(probes: Sequence[Result], size: int, road: str) -> str:
+    """With two digits, since the search is no finer. If all failed, say the lowest that did."""
+    best = highest(probes, size, road)
+    tried = [p.get("requests", 0) for p in probes if (p["agents"], p["strategy"]) == (size, road)]
+    if not tried:
+        return "n/a"
+    figure = number(float(f"{READS.of(best) if best else min(tried):.2g}"))
+    return figure if best else f"under {figure}"
 
 
-def sentences(probes: Sequence[Result]) -> list[str]:
-    best = best_by_size(probes)
-    copy, bare, lock, _ = zip(*best.values(), strict=True)
+def answer(document: Document) -> list[Table | Text]:
+    """Empty, unless the run has one of our two ways and a rival."""
+    probes = document.get("probes", [])
+    rows = [*_capacity_rows(probes), *_workload_rows(document["results"])]
+    if not rows:
+        return []
+    won, drawn, lost = map([row[-1] for row in rows].count, ("win", "draw", "lose"))
+    tally = f"In the table below, rwcache wins {won} row(s), draws {drawn} and loses {lost}."
+    others = "best other\nrival" if any(row[-2] for row in rows) else ""
+    headings = ["", "", "rwcache\nlock", "rwcache\nversion", "copy", others, "we"]
     return [
-        f"With {_listed(f'{size:,}' for size in best)} agents, a copy bears "
-        f"{_listed(map(_rate, copy))} requests a second and the lock {_listed(map(_rate, lock))}; "
-        "below the lower figure, either will do.",
-        f"Not copying multiplies the rate by {_listed(map(_gain, bare, copy))}, and the index "
-        f"multiplies that by {_listed(map(_gain, lock, bare))}.",
-        f"At those rates, 99% of changes show within {_listed(map(_lag, copy))} ms with a copy, "
-        f"and within {_listed(map(_lag, lock))} ms under the lock.",
+        Text("Verdict", [*sentences(probes), tally]),
+        Table("Lock or copy?", headings, rows, labels=2),
+        Text("", [_KEY]),
     ]
 
 
-def _rate(best: Best) -> str:
-    return "!" * is_wrong(best) + number(float(f"{READS.of(best):.2g}")) if best else "no"
+def sentences(probes: Sequence[Result]) -> Iterator[str]:
+    for size in borne(probes):
+        ours, copy = (rate(probes, size, road) for road in ("rwcache", "copy"))
+        yield f"With {size:,} agents, rwcache bears {ours} requests a second, and a copy {copy}."
+    if probes:
+        yield (
+            f"A rate is borne if 99% of the requests are served within {LIMIT_MS} ms. Well below "
+            "both rates, either is fast enough."
+        )
 
 
-def _lag(best: Best) -> str:
-    return number(LAG.of(best)) if best else "n/a"
+def causes(probes: Sequence[Result]) -> Table:
+    """From one column to the next, one thing changes."""
+    rows = [[f"{size:,}", *(rate(probes, size, road) for road in ROADS)] for size in borne(probes)]
+    return Table(TITLE, ["agents", *ROADS], rows)
 
 
-def _gain(after: Best, before: Best) -> str:
-    return times(ratio(READS.of(after), READS.of(before))) if after and before else "n/a"
+def _capacity_rows(probes: Sequence[Result]) -> Iterator[list[str]]:
+    for size, best in borne(probes).items():
+        marks = {road: "!" * is_wrong(result) for road, result in best.items()}
+        rates = [marks.get(road, "") + rate(probes, size, road) for road in _COLUMNS]
+        rates = [text.replace("under ", "<") for text in rates]
+        yield [f"{size:,} agents", "requests/s", *rates, "", _outcome(READS, best)]
+        if "copy" in best and not best.keys().isdisjoint(OURS):
+            for lag in measures.delay("lag_ms", [*best.values()]):
+                # The rates differ, so these lags are no contest.
+                yield ["  at that rate", *_cells(lag, best)[:-1], ""]
 
 
-def _listed(figures: Iterable[str]) -> str:
-    *first, last = figures
-    return f"{', '.join(first)} and {last}" if first else last
+def _workload_rows(results: Sequence[Result]) -> Iterator[list[str]]:
+    for workload, group in by_workload(results).items():
+        named = {result["strategy"]: result for result in group}
+        if _rivals(named) and not named.keys().isdisjoint(OURS):
+            for position, measure in enumerate(measures.judging(group)):
+                yield ["" if position else workload, *_cells(measure, named)]
+
+
+def _rivals(named: Mapping[str, Result]) -> list[Result]:
+    return [result for name, result in named.items() if not name.startswith(("rwcache", "unsafe"))]
+
+
+def _best(measure: Measure, results: Sequence[Result]) -> Result | None:
+    """A result with exceptions or torn reads comes after all that have none."""
+    return min(results, key=lambda result: (is_wrong(result), measure.rank(result)), default=None)
+
+
+def _cells(measure: Measure, named: Mapping[str, Result]) -> list[str]:
+    def figure(result: Result | None) -> str:
+        return "!" * is_wrong(result) + short(measure.of(result)) if result else ""
+
+    other = _best(measure, [rival for rival in _rivals(named) if rival["strategy"] != "copy"])
+    return [
+        measure.heading,
+        *(figure(named.get(name)) for name in _COLUMNS),
+        f"{other['strategy']} {figure(other)}" if other else "",
+        _outcome(measure, named),
+    ]
+
+
+def _outcome(measure: Measure, named: Mapping[str, Result]) -> str:
+    ours = _best(measure, [named[name] for name in OURS if name in named])
+    theirs = _best(measure, _rivals(named))
+    if not ours:
+        return "lose" if theirs else "draw"
+    if is_wrong(ours) or (theirs and measure.beats(theirs, ours)):
+        return "lose"
+    return "win" if not theirs or measure.beats(ours, theirs) else "draw"

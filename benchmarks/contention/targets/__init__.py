@@ -1,1 +1,1 @@
-"""Every speed and memory target, beside what was measured."""
+"""Single operations and busy readers, each as a ratio to a rival."""

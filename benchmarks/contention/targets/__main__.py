@@ -8,7 +8,7 @@ from argparse import Namespace
 from benchmarks.contention.targets import forms, groups
 from benchmarks.contention.targets.trial import Trial
 from benchmarks.shared import machine, scoreboard
-from benchmarks.shared.flags import names_among, within
+from benchmarks.shared.flags import checkout, names_among, within
 from benchmarks.shared.text import say
 from rwcache._terminal import Parser, stop_printing
 
@@ -16,7 +16,7 @@ from rwcache._terminal import Parser, stop_printing
 def _parser() -> Parser:
     parser = Parser(
         prog="python -m benchmarks.contention.targets",
-        description="Measure every speed and memory target. Exit with 1 if one is missed.",
+        description="Measure operations, each as a ratio to a rival.",
     )
     add, usual, known = parser.add_argument, Trial(), [*groups.GROUPS, *groups.SETS]
     text = f"a comma list of: {', '.join(known)}"
@@ -27,30 +27,30 @@ def _parser() -> Parser:
     text = f"seconds a contended run (default: {usual.duration})"
     add("--duration", type=within(float, 60), default=usual.duration, help=text)
     add("--python", default=sys.executable, help="a free-threaded one, for the group no-gil")
+    text = "another checkout of rwcache, to time one thread's work in as well"
+    add("--baseline", type=checkout, metavar="CHECKOUT", help=text)
     return parser
 
 
-def _run(given: Namespace) -> int:
+def _run(given: Namespace) -> None:
     facts = machine.describe()
     del facts["accelerated"]
     say(machine.label(facts))
     for warning in machine.warnings(facts, []):
         say(warning)
-    missed = 0
-    for name in groups.chosen(given.only):
+    first = ["baseline"] if given.baseline else []
+    for name in groups.chosen([*first, *(given.only or ["all"])]):
         python = given.python if name == "no-gil" else sys.executable
         columns = {}
         for form in [given.form] if given.form else forms.FORMS:
-            if rows := forms.measure(python, name, Trial(given.repeats, given.duration, form)):
+            trial = Trial(given.repeats, given.duration, form, str(given.baseline))
+            if rows := forms.measure(python, name, trial):
                 columns[form] = rows
             elif given.form:
                 raise ValueError(f"rwcache is not compiled for {python}")
         note = "" if given.form or len(columns) > 1 else " (rwcache is not compiled)"
-        missed += scoreboard.side_by_side(f"{name}: {groups.GROUPS[name].title}{note}", columns)
+        scoreboard.side_by_side(f"{name}: {groups.GROUPS[name].title}{note}", columns)
         sys.stdout.flush()
-    say("")
-    say(f"Targets missed: {missed}.")
-    return int(missed > 0)
 
 
 def main() -> int:
@@ -58,14 +58,17 @@ def main() -> int:
     given = parser.parse_args()
     if not shutil.which(given.python):
         parser.error(f"cannot run {given.python!r}")
+    if "baseline" in (given.only or ()) and not given.baseline:
+        parser.error("the group baseline needs --baseline")
     try:
-        return _run(given)
+        _run(given)
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
         return stop_printing()
     except (OSError, ValueError) as error:
         parser.error(str(error))
+    return 0
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Measures a group of targets on one form of rwcache.
+"""Measures a group on one form of rwcache.
 
 The form is fixed when rwcache is imported, so each measurement is a child process, which runs
 this module and prints its rows as JSON.
@@ -41,7 +41,7 @@ def _main(group: str, fields: str) -> None:
             rows = list(GROUPS[group].measure(trial))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except OvnError as error:
+    except (OvnError, ChildProcessError) as error:
         sys.exit(printable(str(error)))
     print(json.dumps(rows))
 

@@ -1,17 +1,20 @@
-"""The groups of targets, by the names that --only takes."""
+"""The groups of measurements, by the names that --only takes."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from benchmarks.contention.targets import (
+    baseline,
+    cases,
     contended,
-    database,
+    growth,
+    one_thread,
+    ordered,
     scaling,
-    uncontended,
-    versions,
-    writes,
 )
 from benchmarks.contention.targets.trial import Trial
+from benchmarks.feed import acks
 from benchmarks.shared.scoreboard import Row
 
 
@@ -20,21 +23,31 @@ class Group(NamedTuple):
     measure: Callable[[Trial], Iterator[Row]]
 
 
-_LOAD = "4 busy readers, 10,000 agents, 1,000 events/s"
+def _acks(trial: Trial) -> Iterator[Row]:
+    return acks.measure(5000, 3 * trial.duration, trial.repeats)
+
+
+_LOAD = "busy readers, 10,000 agents, 1,000 events/s"
 GROUPS = {
-    "writes": Group("two puts on one thread, 10,000 keys", writes.measure),
-    "uncontended": Group("one thread, 10,000 agents", uncontended.measure),
-    "versions": Group("what a version costs", versions.measure),
-    "scan": Group(_LOAD, contended.scan),
-    "slow-scan": Group(_LOAD, contended.slow_scan),
-    "by-id": Group(_LOAD, contended.by_id),
-    "start": Group("the p99 lag beside busy scans, by how the run began", contended.start),
-    "no-gil": Group(f"free-threaded Python, {_LOAD}", contended.without_the_gil),
-    "database": Group("a real server with 5,000 chassis", database.measure),
-    "scaling": Group("the cost with 100,000 agents, over that with 10,000", scaling.measure),
+    "baseline": Group("one thread, against the checkout of --baseline", baseline.measure),
+    "writes": Group("two puts, 10,000 keys", partial(cases.measure, one_thread.writes)),
+    "uncontended": Group("one thread, 10,000 agents", partial(cases.measure, one_thread.reads)),
+    "versions": Group("what a version costs", partial(cases.measure, one_thread.versions)),
+    "growth": Group("many versions, watches and keys", partial(cases.measure, growth.cases)),
+    "ordered": Group("a sorted index of 100,000 values", partial(cases.measure, ordered.cases)),
+    "scan": Group(f"4 {_LOAD}", contended.scan),
+    "slow-scan": Group(f"4 {_LOAD}", partial(contended.on_a_version, "slow-scan")),
+    "late-scan": Group(f"4 {_LOAD}", partial(contended.on_a_version, "late-scan")),
+    "by-id": Group(f"4 {_LOAD}", contended.by_id),
+    "no-gil": Group(f"free-threaded Python, 2 {_LOAD}", contended.without_the_gil),
+    "database": Group("a real server with 5,000 chassis", _acks),
+    "scaling": Group("a registry of 100,000 agents", partial(cases.measure, scaling.cases)),
 }
-SETS = {"contended": ("scan", "slow-scan", "by-id", "start"), "all": tuple(GROUPS)}
+SETS = {
+    "contended": ("scan", "slow-scan", "late-scan", "by-id"),
+    "all": tuple(name for name in GROUPS if name != "baseline"),
+}
 
 
-def chosen(names: Sequence[str] | None) -> list[str]:
-    return list(dict.fromkeys(each for name in names or GROUPS for each in SETS.get(name, (name,))))
+def chosen(names: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(each for name in names for each in SETS.get(name, (name,))))

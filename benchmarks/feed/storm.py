@@ -4,9 +4,7 @@ import json
 import multiprocessing
 import select
 import time
-from collections.abc import Callable
 from multiprocessing.connection import Connection
-from typing import NamedTuple
 
 from benchmarks.shared.database import PATIENCE, parse_remote
 from rwcache.ovn._client import jsonrpc
@@ -14,27 +12,17 @@ from rwcache.ovn._client import jsonrpc
 _DATABASE = "OVN_Southbound"
 
 
-class Outcome(NamedTuple):
-    rate: float  # at which the server committed them
-    ended_at: float  # a time.monotonic(), which all processes share
-
-
 class Storm:
-    """Sent by another process, which does not wait for replies. Make it before any thread.
+    """Sent by another process, which does not wait for replies. Make it before any thread."""
 
-    By default it is one heartbeat round, as fast as the server can take it.
-    """
-
-    def __init__(
-        self, sb: str, rate: int = 1_000_000, seconds: float = 0, after: "Storm | None" = None
-    ) -> None:
+    def __init__(self, sb: str, rate: int, seconds: float, after: "Storm | None") -> None:
         columns = ["_uuid", "name", "nb_cfg"]
         query = {"op": "select", "table": "Chassis_Private", "where": [], "columns": columns}
         with jsonrpc.Client(parse_remote(sb)[0], PATIENCE) as client:
             rows = client.call("transact", _DATABASE, query)[0]["rows"]
             first = max(row["nb_cfg"] for row in rows) + 1
             first = after.last_nb_cfg + 1 if after else first
-            self.count = max(int(rate * seconds), 1) if seconds else len(rows)
+            self.count = max(int(rate * seconds), 1)
             turns, last = divmod(self.count - 1, len(rows))
             # Updates come in order, so the storm has arrived when this row has this counter.
             self.last_name: str = rows[last]["name"]
@@ -51,29 +39,13 @@ class Storm:
         self._sender.start()
         theirs.close()
 
-    def time(self, receive: Callable[[], object]) -> float:
-        start = time.perf_counter()
-        self.start()
-        receive()
-        elapsed = time.perf_counter() - start
-        self.finish()
-        return elapsed
-
     def start(self) -> None:
         self._pipe.send(None)
 
-    def finish(self) -> Outcome:
-        outcome: Outcome = self._pipe.recv()
+    def finish(self) -> None:
         self._sender.join()
-        return outcome
-
-
-def poll(done: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + PATIENCE
-    while not done():
-        if time.monotonic() > deadline:
-            raise TimeoutError("the acks never arrived")
-        time.sleep(0.01)
+        if self._sender.exitcode:
+            raise ChildProcessError("the acks were not all sent; the error is above")
 
 
 def _ack(uuid: object, nb_cfg: int, delay: float) -> bytes:
@@ -102,5 +74,3 @@ def _send(sb: str, messages: list[bytes], rate: int, pipe: Connection, far: Conn
                 if not data or any(reply["result"] != [{"count": 1}] for reply in replies):
                     raise RuntimeError(f"the server did not take an ack: {replies}")
                 committed += len(replies)
-    end = time.monotonic()
-    pipe.send(Outcome(len(messages) / (end - start), end))
