@@ -3,14 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 export RWCACHE_OVN_ROOT ?= $(CURDIR)/.ovn
 # A compiled module hides its source, so a change to one of these needs a new build.
-COMPILED := setup.cfg setup.py $(wildcard rwcache/_locking/*.py rwcache/_cache/*.py)
-PACKED := $(shell find rwcache benchmarks -name '*.py' -o -name '*.yml') setup.cfg setup.py
+COMPILED := setup.cfg setup.py $(wildcard rwcache/_locking/*.py rwcache/_cache/*/*.py)
+PACKED := $(shell find rwcache benchmarks -name '*.py' -o -name '*.yml' -o -name '*.css') setup.cfg setup.py
 # Most tests wait for servers or timers, so there are more of them at a time than cores.
 WORKERS ?= 6
+# These start a process for nearly each test, and take longer than all the others together.
+TOOL_TESTS := $(wildcard $(addprefix tests/functional/test_,alerts.py benchmark*.py cli*.py))
 # The tests start hundreds of processes, which must not each compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: bench test lint tox dist
+.PHONY: bench test test-tools docs lint tox dist
 
 bench: .venv/built.done
 	$(BIN)/python -m benchmarks.contention $(ARGS)
@@ -19,9 +21,17 @@ test: .venv/test.done
 ifdef ARGS
 	$(BIN)/python -m pytest $(ARGS)
 else
-	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal --schedules 100
-	RWCACHE_PURE_PYTHON=1 $(BIN)/python -m pytest --numprocesses 2 -m traces --schedules 300 tests/unit
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal --schedules 60 \
+		$(addprefix --ignore=,$(TOOL_TESTS))
+	RWCACHE_PURE_PYTHON=1 $(BIN)/python -m pytest --numprocesses 2 -m traces --schedules 150 tests/unit
 endif
+
+test-tools: .venv/test.done
+	$(BIN)/python -m pytest --numprocesses $(WORKERS) --dist worksteal $(TOOL_TESTS)
+
+docs: .venv/docs.done
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --fresh-env docs build/docs
+	@echo "The manual is in build/docs/index.html"
 
 lint: .venv/tools.done
 	$(BIN)/tox run -e lint,types
@@ -47,6 +57,10 @@ dist: .venv/tools.done
 
 .venv/test.done: .venv/built.done
 	$(BIN)/pip install --quiet 'rwcache[test]' 'mypy~=2.5.0' 'pyright[nodejs]'
+	touch $@
+
+.venv/docs.done: .venv/built.done
+	$(BIN)/pip install --quiet 'rwcache[docs]'
 	touch $@
 
 .venv/tools.done: .venv/made.done

@@ -70,7 +70,7 @@ def sdist_without_a_compiler(folder):
     place = Environment(folder)
     (sdist,) = DIST.glob("*.tar.gz")
     with tarfile.open(sdist) as archive:
-        assert any(name.endswith("docs/cache.md") for name in archive.getnames())
+        assert any(name.endswith("docs/guide/share.md") for name in archive.getnames())
     place.run(f"pip install 'dist/{sdist.name}[test]'", CC=str(place.folder / "no-compiler"))
     place.check("The sdist, without a compiler", accelerated=False)
     place.run(f"tar xf dist/{sdist.name}; cd rwcache-*/; pytest tests/unit --schedules 30")

@@ -1,5 +1,6 @@
 """Runs the examples in the README and in docs/."""
 
+import importlib
 import json
 import re
 import shlex
@@ -12,9 +13,9 @@ from rwcache.ovn.sandbox import Sandbox
 from tests.pages import examples_in
 from tests.support import ROOT, python
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = [
-    pytest.param(*example, id=f"{page.name}-{number}")
+    pytest.param(*example, id=f"{page.parent.name}-{page.name}-{number}")
     for page in PAGES
     for number, example in enumerate(examples_in(page))
 ]
@@ -89,3 +90,10 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", path.read_text().lower(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings]
+
+
+@pytest.mark.parametrize("module", ["", ".ovn", ".ovn.sandbox", ".neutron", ".prometheus"])
+def test_the_reference_has_every_public_name(module):
+    text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
+    shown = set(re.findall(r"\.\. auto\w+:: (\w+)", text)) | {"accelerated"}
+    assert set(importlib.import_module(f"rwcache{module}").__all__) <= shown

@@ -1,8 +1,6 @@
 """Schemas that change, servers that are old or wrong, and other releases of python-ovs."""
 
-import contextlib
 import json
-import socket
 
 import pytest
 from ovs import jsonrpc, version
@@ -13,7 +11,7 @@ from rwcache import ovn
 from rwcache.ovn._client.python_ovs import names
 from rwcache.ovn.sandbox import Sandbox, _programs
 from rwcache.ovn.sandbox._daemons import call
-from tests.functional.helpers import application, named, outage, settle, side_door
+from tests.functional.helpers import application, named, outage, proxy, set_port, settle, side_door
 from tests.support import PATIENCE, until
 
 SB = "OVN_Southbound"
@@ -127,39 +125,15 @@ def test_an_idl_that_was_made_from_the_schemas_file_is_believed(lab, server, fil
         link.stop(PATIENCE)
 
 
-@contextlib.contextmanager
 def rewriting(lab, threads, replacements):
     """A way to the real server on which some words are replaced, in both directions."""
 
-    def relay(source, target):
-        with contextlib.suppress(OSError):
-            while data := source.recv(1 << 20):
-                for old, new in replacements.items():
-                    data = data.replace(old.encode(), new.encode())
-                target.sendall(data)
-        with contextlib.suppress(OSError):
-            target.shutdown(socket.SHUT_RDWR)
+    def rewrite(data):
+        for old, new in replacements.items():
+            data = data.replace(old.encode(), new.encode())
+        yield data
 
-    def serve(client):
-        with client, socket.socket(socket.AF_UNIX) as server:
-            server.connect(str(lab.directory / "sb.sock"))
-            back = threads.start(relay, server, client)
-            relay(client, server)
-            back.result(PATIENCE)
-
-    def accept():
-        with contextlib.suppress(OSError):
-            while True:
-                threads.start(serve, listener.accept()[0])
-
-    path = lab.directory / "rewriting.sock"
-    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
-        accepting = threads.start(accept)
-        try:
-            yield f"unix:{path}"
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)
-            accepting.result(PATIENCE)
+    return proxy(threads, lab.directory / "proxy.sock", lab.sb, up=rewrite, down=rewrite)
 
 
 @pytest.mark.parametrize("unknown", ["monitor_cond_since", "monitor_cond", "_Server"])
@@ -175,6 +149,29 @@ def test_an_old_server_is_followed(lab, threads, unknown, caplog):
             assert site.agents["c"].description == "text"
             settle(lab, site.agents)
     assert caplog.messages == []
+
+
+def test_a_server_without_conditions_is_not_asked_for_all_rows_instead(lab, threads):
+    with rewriting(lab, threads, {'"monitor_cond_since': '"later'}) as remote:
+        with pytest.raises(ovn.SchemaError, match=r"conditions need .* 2\.12"):
+            ovn.mirror(remote, {"Port_Binding": ovn.Table([], where=[])})
+
+
+def test_conditions_outlast_a_conversion_unless_their_column_goes(lab):
+    lab.add_chassis("c", ports=["p", "q"])
+    convert(lab, "Port_Binding", "rack", "string")
+    set_port(lab, "p", rack="4")
+    table = ovn.Table([], key="logical_port", where=[("rack", "==", "4")])
+    with ovn.mirror(lab.sb, {"Port_Binding": table}) as replica:
+        convert(lab, "Port_Binding", "mac", strings(0, 1))
+        set_port(lab, "q", rack="4")
+        replica.sync(PATIENCE)
+        assert set(replica["Port_Binding"]) == {"p", "q"}
+        convert(lab, "Port_Binding", "rack", None)
+        until(lambda: "Port_Binding.rack" in replica.status().problem)
+        replica.set_where("Port_Binding", [("logical_port", "==", "q")])
+        replica.sync(PATIENCE)
+        assert set(replica["Port_Binding"]) == {"q"}
 
 
 @pytest.mark.parametrize("wrong", ["null", "7", '["set",[]]'])
