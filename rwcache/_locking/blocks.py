@@ -17,7 +17,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from rwcache._locking.atomic import discard
-from rwcache._locking.holds import Hold, Origin, Seat
+from rwcache._locking.holds import Hold, Seat
 from rwcache._locking.raw import RawLock, upgrade_error
 
 IS_COMPILED: Final = isinstance(upgrade_error, types.BuiltinFunctionType)
@@ -37,7 +37,7 @@ class Protected:
         return None
 
 
-class Entrance(Origin):
+class Entrance:
     """One way to take a lock. `as` binds what the hold gives, passed through `wrap`."""
 
     def __init__(
@@ -62,7 +62,7 @@ class Entrance(Origin):
         seat = self.lock.seat()
         hold, seat.pending = seat.pending, None
         # A signal handler or finaliser may have had a statement of its own since our lookup.
-        if hold is None or hold.origin is not self or hold.is_abandoned():
+        if hold is None or hold.entrance is not self or hold.is_abandoned():
             hold = self.new_hold()
         return self.enter(hold)
 
@@ -104,8 +104,8 @@ class Entrance(Origin):
 
     def exit_by_hand(self, kind: object, _error: object, _trace: object) -> None:
         hold = self._hold_that_is_meant()
-        if isinstance(origin := hold.origin, Entrance):
-            discard(origin.by_hand, hold)
+        if hold.entrance is not None:
+            discard(hold.entrance.by_hand, hold)
         self.leave(hold, kind)
 
     def _hold_that_is_meant(self) -> Hold:
@@ -114,20 +114,20 @@ class Entrance(Origin):
         writes = [hold for seat in lock.gate.copy() for hold in seat.writes]
         holds = [hold for hold in (writes if self.write else lock.readers.copy()) if hold.held]
         here = [hold for hold in holds if hold.seat is lock.seat()]
-        anywhere = [hold for hold in holds if hold.origin is self and hold.exit is None]
+        anywhere = [hold for hold in holds if hold.entrance is self and hold.exit is None]
         for found in (
             [hold for hold in here if hold in anywhere],
             anywhere if len(anywhere) == 1 else [],  # it began on another thread
             # `lock.read().__exit__(...)` may end what another `lock.read().__enter__()` began.
-            [hold for hold in here if hold.exit is None and self._is_like(hold.origin)],
-            [hold for hold in here if hold.origin is self],
+            [hold for hold in here if hold.exit is None and self._is_like(hold.entrance)],
+            [hold for hold in here if hold.entrance is self],
         ):
             if found:
                 return found[-1]
         raise RuntimeError("cannot release a lock that this thread does not hold")
 
-    def _is_like(self, other: Origin | None) -> bool:
-        return isinstance(other, Entrance) and other.protected is self.protected
+    def _is_like(self, other: Entrance | None) -> bool:
+        return other is not None and other.protected is self.protected
 
 
 class EnterLookup:

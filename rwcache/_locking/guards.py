@@ -33,7 +33,7 @@ class _ClassExit:
         _this_thread.exit = self
 
     def __call__(self, guard: Guard[Any], kind: object, error: object, trace: object) -> None:
-        if self.hold is not None and self.hold.origin is guard.entrance:
+        if self.hold is not None and self.hold.entrance is guard.entrance:
             self.hold.leave(kind, error, trace)
         else:
             guard.entrance.exit_by_hand(kind, error, trace)
@@ -49,10 +49,12 @@ def _enter_through_class(guard: Guard[Any]) -> object:
 class Guard(Generic[T]):
     """Holds the lock for a `with` block, or for each call of a function that it decorates."""
 
+    __slots__ = ("__dict__", "__weakref__", "enter_statement", "entrance")  # quicker to read
+
     def __init__(self, entrance: Entrance) -> None:
         self.entrance = entrance
-        self.needs_a_look: object = entrance.by_hand  # while this is false, it is given out as is
         self.enter_statement = entrance.enter_statement
+        self.needs_a_look: object = entrance.by_hand  # while this is false, it is given out as is
         self.__enter__ = entrance.enter_by_hand  # type: ignore[method-assign, assignment]
         self.__exit__ = entrance.exit_by_hand  # type: ignore[method-assign, assignment]
 

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from typing import Any, Final
+from typing import TYPE_CHECKING, Any, Final
 
 from rwcache._locking import primitives
 from rwcache._mypyc import mypyc_attr
+
+if TYPE_CHECKING:
+    from rwcache._locking.blocks import Entrance
 
 ANY_TASK: Final = object()
 _getrefcount: Final[Callable[[object], int]] = sys.getrefcount
@@ -57,13 +60,6 @@ class Seat:
         return False
 
 
-class Origin:
-    """What a hold was taken through."""
-
-    def leave(self, hold: Hold, kind: object) -> None:
-        raise NotImplementedError
-
-
 class Hold:
     """One acquisition. Whatever ends it has this object, so it can end no other."""
 
@@ -74,10 +70,10 @@ class Hold:
     task: object = ANY_TASK  # the task or greenlet that began a write
     exit: Callable[[object, object, object], None] | None = None  # its statement will call this
 
-    def __init__(self, seat: Seat, write: bool, origin: Origin | None) -> None:
+    def __init__(self, seat: Seat, write: bool, entrance: Entrance | None) -> None:
         self.seat: Final = seat
         self.write: Final = write
-        self.origin: Final = origin  # None if no code of the user's can end it
+        self.entrance: Final = entrance  # None if no code of the user's can end it
 
     # For the layer that has data to protect.
 
@@ -91,8 +87,8 @@ class Hold:
 
     def leave(self, kind: object, _error: object, _trace: object) -> None:
         """The `__exit__` of the statement that it was made for."""
-        if self.origin is not None:
-            self.origin.leave(self, kind)
+        if self.entrance is not None:
+            self.entrance.leave(self, kind)
 
     def is_abandoned(self) -> bool:
         """Whether it has failed, or has lost the statement that would end it.

@@ -1,11 +1,11 @@
 """RWLock: the public face of the raw lock."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Literal, NoReturn, TypeVar
 
 from rwcache._locking.blocks import Entrance, Protected
 from rwcache._locking.guards import Guard, Guarded
-from rwcache._locking.holds import Hold, Origin
+from rwcache._locking.holds import Hold
 from rwcache._locking.primitives import check_timeout
 from rwcache._locking.queues import BACKENDS
 from rwcache._locking.raw import RawLock
@@ -13,8 +13,8 @@ from rwcache._locking.statistics import LockStatistics
 
 T = TypeVar("T")
 
-_EXPLICIT = Origin()  # of the holds of acquire_read and acquire_write
 _NO_DATA = Protected()
+_BY_CALL = Protected()  # of acquire_read and acquire_write, whose holds no block's exit may end
 
 
 class RWLock(Guarded[None, None]):
@@ -42,6 +42,7 @@ class RWLock(Guarded[None, None]):
         self._raw = RawLock(backend, warn_after, bool(yield_gil))
         self._read_guard = Guard(Entrance(self._raw, _NO_DATA, False))
         self._write_guard = Guard(Entrance(self._raw, _NO_DATA, True))
+        self._explicit = Entrance(self._raw, _BY_CALL, False)
 
     @property
     def backend(self) -> str:
@@ -84,7 +85,7 @@ class RWLock(Guarded[None, None]):
     def _acquire(self, write: bool, timeout: float | None) -> Literal[True]:
         check_timeout(timeout)
         raw = self._raw
-        hold = Hold(raw.seat(), write, _EXPLICIT)
+        hold = Hold(raw.seat(), write, self._explicit)
         try:
             raw.acquire_write(hold, timeout) if write else raw.acquire_read(hold, timeout, False)
             return True
@@ -95,7 +96,7 @@ class RWLock(Guarded[None, None]):
 
     def _release(self, holds: Sequence[Hold], mode: str) -> None:
         for hold in reversed(holds):
-            if hold.origin is _EXPLICIT and hold.held and not hold.failed:
+            if hold.entrance is self._explicit and hold.held and not hold.failed:
                 self._raw.end(hold)
                 return
         raise RuntimeError(f"release_{mode}() without an acquire_{mode}() on this thread")
@@ -108,7 +109,7 @@ def raw_lock(lock: RWLock) -> RawLock:
     return lock._raw
 
 
-def kept_with(lock: RWLock, make: Callable[[], T]) -> T:
-    """Return the one object that all the caches of this lock share."""
-    shared: T = vars(lock).setdefault("_shared", make())
+def kept_with(lock: RWLock, kind: type[T]) -> T:
+    """Return the one object of that class which all the caches of this lock share."""
+    shared: T = vars(lock).setdefault(f"_{kind.__name__}", kind())
     return shared

@@ -18,7 +18,7 @@ from rwcache._locking.primitives import Reentered
 from rwcache._locking.queues import BACKENDS
 from rwcache._locking.statistics import MOST_NAMED, LockStatistics, LockUser, describe
 from rwcache._locking.tasks import current_task
-from rwcache._locking.waiting import Wait, Waitable, Waiters
+from rwcache._locking.waiting import Wait, Waiters
 from rwcache._mypyc import mypyc_attr
 from rwcache.errors import LockUpgradeError
 
@@ -30,7 +30,7 @@ _REENTERED: Final = (
 
 
 @mypyc_attr(weakrefs=True)
-class RawLock(Waitable):
+class RawLock:
     """Whether an `acquire_*` returns or raises, its caller owes an `end` of that hold."""
 
     def __init__(self, backend: str, warn_after: float | None, yield_gil: bool) -> None:
@@ -53,10 +53,10 @@ class RawLock(Waitable):
     def seat(self) -> Seat:
         """The calling thread's."""
         try:
-            seat: Seat = self._local.seat
-        except AttributeError:
+            state: dict[str, Seat] = self._local.__dict__  # quicker than one of its attributes
+            return state["seat"]
+        except KeyError:
             return self._new_seat()
-        return seat
 
     def _new_seat(self) -> Seat:
         if not self._is_used:  # so a lock that nobody has used costs a fork nothing
@@ -131,7 +131,7 @@ class RawLock(Waitable):
     # Writing
 
     def acquire_write(self, hold: Hold, timeout: float | None) -> None:
-        if hold.origin is not None:
+        if hold.entrance is not None:
             hold.task = current_task()
         if not self.try_write(hold):
             self._write_when_busy(hold, timeout)
@@ -184,7 +184,7 @@ class RawLock(Waitable):
             self.waiters.wake()  # a reader may have seen the None
             return False
         self._written_from = self._clock()
-        hold.held, hold.alone = True, hold.origin is None
+        hold.held, hold.alone = True, hold.entrance is None
         return True
 
     def _release_write(self, hold: Hold) -> object:
@@ -265,7 +265,7 @@ class RawLock(Waitable):
         if garbage is not None and (len(seat.writes) > 1 or seat.garbage):
             seat.garbage.append(garbage)
         earlier_garbage = self._release_write(hold)
-        if hold.origin is not None:
+        if hold.entrance is not None:
             hold.exit, hold.task = None, ANY_TASK
         return garbage if earlier_garbage is None else earlier_garbage
 
@@ -292,6 +292,7 @@ class RawLock(Waitable):
     # Looking on
 
     def is_being_written(self) -> bool:
+        """For a second look: the compiler assumes that an attribute is still as it was."""
         return self.stamp is None
 
     def is_reading(self) -> bool:
@@ -317,7 +318,7 @@ class RawLock(Waitable):
     def _new_wait(self, hold: Hold, timeout: float | None) -> Wait:
         if hold.seat.is_waiting or primitives.is_mine(self.waiters.records_mutex):
             raise Reentered(_REENTERED)
-        return Wait(self, self.waiters, hold, timeout)
+        return Wait(self, hold, timeout)
 
     def _after_fork(self) -> None:
         """Only the forking thread lives on, so the holds of all others are abandoned."""

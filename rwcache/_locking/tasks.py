@@ -7,6 +7,7 @@ import sys
 from typing import Any, Final
 
 _MODULES: Final[dict[str, Any]] = sys.modules
+_running_loop: Final[list[Any]] = []  # asyncio's function, which costs more to find than to call
 
 
 def current_task() -> object:
@@ -29,9 +30,10 @@ def loop_task() -> object:
     except AttributeError:
         pass
     try:
-        asyncio = _MODULES.get("asyncio")
-        if asyncio is not None and (loop := asyncio._get_running_loop()) is not None:
-            return asyncio.current_task(loop) or loop
-    except AttributeError:
+        if not _running_loop and "asyncio" in _MODULES:
+            _running_loop.append(_MODULES["asyncio"]._get_running_loop)
+        if _running_loop and (loop := _running_loop[0]()) is not None:
+            return _MODULES["asyncio"].current_task(loop) or loop
+    except (AttributeError, KeyError):
         pass
     return None

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import math
 from collections.abc import Callable
-from typing import Final
+from typing import TYPE_CHECKING, Final
 
 from rwcache._locking import primitives
 from rwcache._locking.atomic import discard, exclusively
@@ -13,8 +13,10 @@ from rwcache._locking.holds import Hold
 from rwcache._locking.primitives import Bell
 from rwcache._locking.statistics import LockUser, Meter
 from rwcache._locking.turns import Closed, Leave, Queue, Visitor
-from rwcache._mypyc import mypyc_attr
 from rwcache.errors import LockTimeout
+
+if TYPE_CHECKING:
+    from rwcache._locking.raw import RawLock
 
 LOG = logging.getLogger("rwcache.lock")
 
@@ -67,31 +69,17 @@ class Waiters:
         self.records_mutex = primitives.new_mutex()
 
 
-@mypyc_attr(weakrefs=True)
-class Waitable:
-    """What a wait needs of its lock."""
-
-    def is_being_written(self) -> bool:
-        raise NotImplementedError
-
-    def look_after_waiters(self) -> None:
-        raise NotImplementedError
-
-    def describe(self) -> str:
-        raise NotImplementedError
-
-
 class Wait:
     """Every blocking call of one acquisition, under one deadline."""
 
-    def __init__(self, lock: Waitable, waiters: Waiters, hold: Hold, timeout: float | None) -> None:
+    def __init__(self, lock: RawLock, hold: Hold, timeout: float | None) -> None:
         self.hold: Final = hold
         self.bell: Final = Bell()
         self.on_readers = 0.0  # seconds
-        self._lock, self._waiters, self._timeout = lock, waiters, timeout
+        self._lock, self._waiters, self._timeout = lock, lock.waiters, timeout
         self._start = primitives.now()
         self._deadline = primitives.deadline_for(timeout)
-        self._warn_at = primitives.deadline_for(waiters.warn_after)
+        self._warn_at = primitives.deadline_for(lock.waiters.warn_after)
         self._sweep_at = self._start + SWEEP_INTERVAL
         self._interrupt: BaseException | None = None
 
