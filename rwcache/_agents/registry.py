@@ -18,12 +18,16 @@ from rwcache._cache.store import queries
 from rwcache._locking.lock import RWLock
 
 
+def _id_in(key: str | Agent) -> str:
+    return key if isinstance(key, str) else id_of(key)
+
+
 class AgentRegistry(Member[AgentView, AgentTransaction, AgentVersion, AgentEvent]):
     """Agents by id. Iterating gives the agents of one state, and blocks no writer.
 
     It has `registry[id]`, `len` and `in`, which takes an id or an agent. `read`, `write`,
     `version`, `watch`, `subscribe`, `wait_for`, `wait_for_async`, `generation` and `lock` are as
-    for `RWCache`.
+    for `RWCache`, and their `keys` are ids or agents.
 
     The clock alone can take an agent down. A watch tells that as a commit with the same generation
     as the one before, and `wait_for` notices it within 0.1 s.
@@ -38,7 +42,7 @@ class AgentRegistry(Member[AgentView, AgentTransaction, AgentVersion, AgentEvent
         "_store",
         "_write_guard",
     )
-    _member_kind = Kind(AgentNarrator, AgentView, AgentTransaction, AgentVersion)
+    _member_kind = Kind(AgentNarrator, AgentView, AgentTransaction, AgentVersion, _id_in)
 
     def __init__(self, agents: Iterable[Agent] = (), *, lock: RWLock | None = None) -> None:
         self._cache = RWCache(

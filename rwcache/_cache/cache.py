@@ -27,6 +27,13 @@ V = TypeVar("V")
 _PICKLE_FORMAT = 1
 
 
+class _LockName:
+    """Stands for a lock in a pickle. Its caches come back with one list, to share a new lock in."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, ()
+
+
 class RWCache(
     Writable[K, V],
     Member[CacheView[K, V], CacheTransaction[K, V], CacheVersion[K, V], CacheEvent[K, V]],
@@ -35,7 +42,10 @@ class RWCache(
 
     It keeps insertion order, and each method is one atomic step. A loop sees one state, and its
     body may write. Replaced and deleted values are dropped after the lock is released, so their
-    finalisers run unlocked. A cache can be pickled if its index functions can.
+    finalisers run unlocked.
+
+    A cache can be pickled if its index functions can. Caches that share a lock and are pickled
+    together share a new one. To store one state of them, pickle them inside `lock.read()`.
 
     Args:
         data: The first items.
@@ -118,6 +128,7 @@ class RWCache(
             "format": _PICKLE_FORMAT,
             "data": self.snapshot(),
             "indexes": self._store.table.contents.functions,
+            "lock": kept_with(self._lock, _LockName),
             "backend": self._lock.backend,
             "warn_after": self._store.lock.waiters.warn_after,
             "yield_gil": self._store.lock.gil.enabled,
@@ -130,6 +141,9 @@ class RWCache(
             raise ValueError(f"this pickle has format {state['format']}: upgrade rwcache")
         yield_gil = state.get("yield_gil", True)
         lock = RWLock(state["backend"], warn_after=state["warn_after"], yield_gil=yield_gil)
+        if isinstance(shared := state.get("lock"), list):
+            shared.append(lock)
+            lock = shared[0]
         RWCache.__init__(self, state["data"], indexes=state["indexes"], lock=lock)
         if state["attributes"]:
             vars(self).update(state["attributes"])

@@ -16,7 +16,7 @@ from rwcache._cache.watching.events import Commit, Narrator
 from rwcache._cache.watching.stream import MAX_BACKLOG, Events, Stream
 from rwcache._cache.watching.subscription import Subscription
 from rwcache._cache.watching.watch import Watch
-from rwcache._cache.watching.watchers import check_keys
+from rwcache._cache.watching.watchers import Keys, check_keys
 from rwcache._locking.guards import Guarded
 from rwcache._locking.lock import RWLock
 
@@ -34,6 +34,11 @@ class Kind(NamedTuple):
     view: Callable[[Any], Any] | None = None
     transaction: Callable[[Any], Any] | None = None
     version: Callable[[Any], Any] | None = None
+    key: Callable[[Any], Hashable] | None = None  # for an item of a user's `keys`
+
+    def keys(self, given: Iterable[Hashable] | None) -> Keys:
+        keys = check_keys(given)
+        return keys if keys is None or self.key is None else dict.fromkeys(map(self.key, keys))
 
     def show(self, version: Version) -> Any:
         mapping = new_mapping(CacheVersion, version)
@@ -143,7 +148,8 @@ def kind_of(member: AnyMember) -> Kind:
 def _stream(
     member: AnyMember, initial: bool, max_backlog: int, keys: Iterable[Hashable] | None
 ) -> Stream[Commit[Any]]:
-    store, narrators, chosen = store_of(member), [kind_of(member).narrator()], check_keys(keys)
+    kind = kind_of(member)
+    store, narrators, chosen = store_of(member), [kind.narrator()], kind.keys(keys)
     return Stream(store, narrators, _commit, initial=initial, max_backlog=max_backlog, keys=chosen)
 
 
@@ -162,4 +168,4 @@ def _condition(
     def ask(versions: list[Version]) -> T | None:
         return predicate(kind.show(versions[0]))
 
-    return Condition(store_of(member), ask, timeout, kind.narrator.ask_every, check_keys(keys))
+    return Condition(store_of(member), ask, timeout, kind.narrator.ask_every, kind.keys(keys))

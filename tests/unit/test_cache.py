@@ -172,7 +172,12 @@ def test_a_mutated_value_is_still_unfiled():
 
 @pytest.mark.parametrize(
     ("index", "complaint"),
-    [(list, "'bad' gave a key that cannot be hashed"), (MultiIndex(str), "not the text")],
+    [
+        (list, "'bad' gave a key that cannot be hashed"),
+        (lambda text: (letter for letter in text), "'bad' gave a generator.*MultiIndex"),
+        (lambda text: map(str.upper, text), "'bad' gave a map"),
+        (MultiIndex(str), "not the text"),
+    ],
 )
 def test_a_bad_index_key_changes_nothing(index, complaint):
     cache = RWCache(indexes={"good": len, "bad": index})

@@ -77,6 +77,17 @@ def test_a_registry_tells_the_clock_for_those_keys_only():
     assert [(each.kind, each.agent.id) for each in commits.next(0).events] == [("went-down", "a")]
 
 
+def test_a_registry_takes_agents_for_their_ids():
+    agent = Agent("a", AgentType.CONTROLLER, "h", "a")
+    registry = AgentRegistry([agent])
+    commits = registry.watch(keys=registry)
+    with registry.write() as txn:
+        txn.discard("a")
+    assert [each.agent for each in commits.next(0).events] == [agent]
+    with pytest.raises(TypeError, match="not 7"):
+        registry.watch(keys=[7])
+
+
 @pytest.mark.parametrize(("keys", "complaint"), [("ab", r"pass \['ab'\]"), ([[]], "unhashable")])
 def test_bad_keys_are_refused_at_once(keys, complaint):
     cache = RWCache()

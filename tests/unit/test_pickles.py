@@ -1,5 +1,6 @@
 """What a release has pickled opens in every later one."""
 
+import copy
 import datetime
 import pickle
 
@@ -15,6 +16,7 @@ from rwcache import (
     EventKind,
     MultiIndex,
     RWCache,
+    RWLock,
     UniqueIndex,
 )
 from tests.support import ROOT
@@ -41,6 +43,17 @@ def test_a_stored_file_opens(path):
         assert stored["commit"] == Commit(3, (stored["cache event"],), merged=True)
     if path.stem.startswith("2."):
         assert cache.range_keys("sorted", reverse=True) == ["c", "b", "a"]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it, 0))])
+def test_caches_that_are_stored_together_still_commit_together(clone):
+    lock = RWLock("write")
+    caches = [RWCache(lock=lock), RWCache(lock=lock), RWCache()]
+    with lock.read():
+        first, second, apart = clone(caches)
+    assert first.lock is second.lock
+    assert first.lock.backend == "write"
+    assert first.lock not in (lock, apart.lock, first.copy().lock, clone(caches)[0].lock)
 
 
 def test_no_pickle_names_a_private_module():

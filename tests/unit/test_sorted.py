@@ -1,5 +1,6 @@
 """SortedIndex and range, beyond what test_cache_model compares with a dict."""
 
+import decimal
 import math
 import operator
 import pickle
@@ -58,6 +59,7 @@ def test_a_range_works_in_every_block_and_on_a_version_beside_a_write(threads):
         ([1.0, 2.0], math.nan),
         ([], math.nan),
         ([], 1j),
+        ([1, 2], decimal.Decimal("nan")),
         ([(1, "a"), (2, "b")], (1, 2)),
         ([frozenset("a")], frozenset("b")),
         (list(range(200)), math.nan),
@@ -109,6 +111,13 @@ def test_a_limit_does_not_visit_all_values_of_one_key():
     hashed.clear()
     assert cache.range("value", limit=2) == version.range("value", limit=2) == [0, 0]
     assert len(hashed) < 30
+
+
+@pytest.mark.parametrize("bound", ["low", "high"])
+@pytest.mark.parametrize("bad", ["text", math.nan, decimal.Decimal("nan")])
+def test_a_bound_without_a_place_in_the_order_is_refused(bound, bad):
+    with pytest.raises(TypeError, match="does not fit the index 'value'"):
+        by_value({"k": 1}).range("value", **{bound: bad})
 
 
 def test_bad_arguments_are_named():

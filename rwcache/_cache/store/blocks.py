@@ -13,7 +13,8 @@ from rwcache._cache.store.queries import Query
 from rwcache._cache.store.sources import Source, Step
 from rwcache._cache.store.table import Table
 from rwcache._cache.store.transaction import EXPIRED, Transaction
-from rwcache._locking.holds import Hold, Origin, Seat
+from rwcache._locking.blocks import Entrance
+from rwcache._locking.holds import Hold, Seat
 from rwcache._locking.raw import RawLock
 
 T = TypeVar("T")
@@ -26,8 +27,8 @@ class ReadHold(Hold):
 
     loop: BlockLoop | None = None
 
-    def __init__(self, lock: RawLock, seat: Seat, origin: Origin) -> None:
-        Hold.__init__(self, seat, False, origin)
+    def __init__(self, lock: RawLock, seat: Seat, entrance: Entrance) -> None:
+        Hold.__init__(self, seat, False, entrance)
         self._lock: Final = lock
 
     def first_loop(self, contents: Contents, part: Any, reverse: Any) -> Any:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from types import CoroutineType, GeneratorType
 from typing import Any, Final, cast
 
 from rwcache._cache.indexes import IndexFunction, kind_of
 from rwcache._cache.store.entries import Key
-from rwcache._cache.store.ordering import Order, tree_of
+from rwcache._cache.store.ordering import INCOMPARABLE, Order, tree_of
 from rwcache.errors import DuplicateKeyError
 
 # Up to this many cache keys go in a tuple, which is a quarter of a dict's size.
 _SMALL: Final = 8
+# These can be hashed, but equal only themselves, so no lookup would ever find them.
+_LAZY: Final = (GeneratorType, CoroutineType, map, filter)
+_HINT: Final = "to file a value under several keys, use rwcache.MultiIndex"
 
 
 class Index:
@@ -38,7 +42,7 @@ class Index:
     def sort(self) -> None:
         try:
             self.order = tree_of(list(self.buckets))
-        except TypeError as error:
+        except INCOMPARABLE as error:
             raise self._not_comparable(error) from None
 
     def each_of(self, result: object) -> tuple[object, ...]:
@@ -58,12 +62,13 @@ class Index:
             hashed = hash(now)
         except TypeError as error:
             raise TypeError(
-                f"index {self.name!r} gave a key that cannot be hashed ({error}); "
-                "to file a value under several keys, use rwcache.MultiIndex"
+                f"index {self.name!r} gave a key that cannot be hashed ({error}); {_HINT}"
             ) from None
         # As a dict decides it, so that `__eq__` meets no key that it does not expect.
         if was is not None and hashed == hash(was) and now == was:
             return True
+        if isinstance(now, _LAZY):
+            raise TypeError(f"index {self.name!r} gave a {type(now).__name__} as a key; {_HINT}")
         new = [key for key in self.each_of(now) if key is not None and key not in self.buckets]
         if self.order is not None:
             self._check_order(self.order, new)
@@ -75,10 +80,10 @@ class Index:
                 order.check(index_key)
             if len(new) > 1:
                 tree_of(list(set(new)))
-        except TypeError as error:
+        except INCOMPARABLE as error:
             raise self._not_comparable(error) from None
 
-    def _not_comparable(self, error: TypeError) -> TypeError:
+    def _not_comparable(self, error: Exception) -> TypeError:
         return TypeError(f"the keys of the sorted index {self.name!r} cannot be compared: {error}")
 
     def refile(self, key: Key, was: object, now: object) -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import bisect
 from typing import Any, Final
 
+INCOMPARABLE: Final = (TypeError, ArithmeticError)  # the second is for a Decimal NaN
 _WIDTH: Final = 32
 _bisect: Final[Any] = bisect.bisect_left
 

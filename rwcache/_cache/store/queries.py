@@ -8,7 +8,7 @@ from typing import Any, Final, TypeVar
 from rwcache._cache.store.buckets import Index
 from rwcache._cache.store.entries import NO_LIMIT, Entry, Key, Value
 from rwcache._cache.store.loans import Loan
-from rwcache._cache.store.ordering import Order
+from rwcache._cache.store.ordering import INCOMPARABLE, Order
 from rwcache._mypyc import trait
 
 T = TypeVar("T")
@@ -114,8 +114,10 @@ def _between(state: State, index: Index, bounds: Bounds) -> list[Entry]:
     while True:
         in_range: list[object] = []
         try:
+            if low != low or high != high:
+                raise TypeError("a NaN has no place in an order")
             order.collect(low, high, reverse, wanted, in_range)
-        except TypeError as error:
+        except INCOMPARABLE as error:
             raise TypeError(f"a bound does not fit the index {index.name!r}: {error}") from None
         found: list[Entry] = []
         for index_key in in_range:

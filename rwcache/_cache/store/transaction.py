@@ -31,7 +31,8 @@ from rwcache._cache.store.entries import Key, Value
 from rwcache._cache.store.log import Edit, Log
 from rwcache._cache.store.table import Table
 from rwcache._locking.atomic import exclusively
-from rwcache._locking.holds import Hold, Origin, Seat
+from rwcache._locking.blocks import Entrance
+from rwcache._locking.holds import Hold, Seat
 from rwcache._locking.raw import RawLock
 
 CLOSED: Final = 0
@@ -56,9 +57,14 @@ class Transaction(Hold):
     _stuck_at: Edit | None = None  # where the log stood when `finish` last raised
 
     def __init__(
-        self, lock: RawLock, log: Log, tables: tuple[Table, ...], seat: Seat, origin: Origin | None
+        self,
+        lock: RawLock,
+        log: Log,
+        tables: tuple[Table, ...],
+        seat: Seat,
+        entrance: Entrance | None,
     ) -> None:
-        Hold.__init__(self, seat, True, origin)
+        Hold.__init__(self, seat, True, entrance)
         self.lock: Final = lock
         self.log: Final = log
         self.tables: Final = tables  # what it was opened on. It covers the lock's others too.
