@@ -253,3 +253,36 @@ def test_a_relay_evaluates_conditions_and_outlives_its_source(lab):
         lab.daemons["sb"].start()
         set_port(lab, "a1", chassis=chassis_uuid(lab, "b"))
         until(lambda: set(replica[PORTS]) == {"a1", "b1"})
+
+
+@pytest.mark.parametrize("column", ["chassis", "uuid"])
+@pytest.mark.parametrize("at_start", [False, True])
+def test_clients_that_share_a_monitor_do_not_crash_the_server(lab, column, at_start):
+    """ovsdb-server 3.1 reads out of bounds if one of them names a column that is not monitored."""
+    (on_a,), _ = two_hosts(lab)
+    with ovn.mirror(lab.sb, ports([("logical_port", "==", "a1")])) as other:
+        clause = on_a if column == "chassis" else ("uuid", "==", other[PORTS]["a1"].uuid)
+        with ovn.mirror(lab.sb, ports([clause] if at_start else [("up", "==", None)])) as replica:
+            replica.set_where(PORTS, [clause])
+            assert "a1" in synced(replica)
+            for up in (False, True):
+                set_port(lab, "a1", up=up)
+                assert synced(other) <= synced(replica)
+                assert replica[PORTS]["a1"] == other[PORTS]["a1"]
+                assert replica[PORTS]["a1"].up is up
+
+
+def test_a_new_column_costs_one_load_and_no_reconnect(lab, threads):
+    def note(data):
+        sent.append(data)
+        yield data
+
+    wheres, sent = two_hosts(lab), []
+    with proxy(threads, lab.directory / "proxy", lab.sb, up=note) as remote:
+        with ovn.mirror(remote, ports([])) as replica:
+            sent.clear()
+            for where, expected in zip(wheres, ({"a1", "a2"}, {"b1"}), strict=True):
+                replica.set_where(replica[PORTS], where)
+                assert synced(replica) == expected
+    requests = b"".join(sent)
+    assert (requests.count(b"monitor_cond_since"), requests.count(b"get_schema")) == (1, 0)

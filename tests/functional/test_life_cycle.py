@@ -12,7 +12,7 @@ import pytest
 from ovsdbapp.backend.ovs_idl import connection
 from ovsdbapp.schema.ovn_southbound.impl_idl import OvnSbApiIdlImpl
 
-from rwcache import ovn
+from rwcache import RWLock, ovn
 from tests.functional.helpers import application, issue, outage, side_door
 from tests.support import ASLEEP, PATIENCE, in_child, until
 
@@ -229,3 +229,50 @@ def test_a_fork_that_python_is_not_told_of_is_noticed(lab, start, monkeypatch):
     in_child(child)
     lab.add_chassis("d")
     until(lambda: "d" in cache)
+
+
+def test_a_child_that_has_our_descriptors_does_not_hold_up_close(lab, start):
+    before = set(threading.enumerate())
+    service, _ = start(lab.sb, probe_interval=0)
+    readable, writable = os.pipe()
+    if (child := os.fork()) == 0:
+        os.read(readable, 1)
+        os._exit(0)
+    try:
+        service.close()
+        assert set(threading.enumerate()) == before
+    finally:
+        os.write(writable, b"!")
+        os.waitpid(child, 0)
+        os.close(readable)
+        os.close(writable)
+
+
+def test_a_start_that_would_wait_for_its_own_caller_is_an_error(lab, start):
+    lab.add_chassis("c")
+    lock = RWLock()
+    with lock.read():
+        with pytest.raises(RuntimeError, match="holding the lock"):
+            start(lab.sb, lock=lock, timeout=PATIENCE)
+        service, cache = start(lab.sb, lock=lock, wait=False)
+    service.sync(PATIENCE)
+    assert "c" in cache
+
+
+def test_a_start_does_not_hang_behind_a_transaction_of_the_applications(lab, threads):
+    lab.add_chassis("c")
+    with application(lab.sb, "OVN_Southbound", "Chassis") as link:
+        with link.lock:  # as its thread does for as long as a server does not answer
+            with pytest.raises(ovn.UnreachableError, match="not loaded in time"):
+                threads.call(lambda: ovn.mirror(link, CHASSIS, timeout=0.01))
+            replica = threads.call(lambda: ovn.mirror(link, CHASSIS, wait=False))
+        with replica:
+            replica.sync(PATIENCE)
+            assert "c" in replica["Chassis"]
+
+
+def test_sync_does_not_wait_for_a_connection_that_the_application_has_stopped(lab):
+    with application(lab.sb, "OVN_Southbound", "Chassis") as link:
+        replica = ovn.mirror(link, CHASSIS)
+    with replica, pytest.raises(ovn.UnreachableError, match="has stopped its connection"):
+        replica.sync(PATIENCE)

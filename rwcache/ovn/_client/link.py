@@ -37,6 +37,7 @@ Connection: TypeAlias = connection.Connection
 
 CLOSE_TIME = 5.0
 _DRAIN_PAUSE = 0.001
+_LOCK_PATIENCE = 0.25  # a connection's lock is held for as long as a transaction goes unanswered
 _CLOSED = "the connection was closed"
 
 
@@ -65,6 +66,7 @@ class _OwnConnection(Connection):
 
     def interrupt(self) -> None:
         """Connection.stop() can block for ever on its transaction queue."""
+        os.write(self._trigger, b"!")  # to close it is not enough, since a child may have a copy
         self.is_running = False
         self.idl.monitor.is_closed = True
         os.close(self._trigger)
@@ -182,15 +184,19 @@ def borrow(api: object, columns: _schema.Columns, database: str | None = None) -
 
 
 def tables_of(link: Connection) -> Tables:
-    with link.lock:
-        return python_ovs.tables_of(link.idl)
+    return python_ovs.tables_of(link.idl)
 
 
 def listen(link: Connection, listener: Listener) -> None:
-    """The listener starts with what the tables hold now."""
-    with link.lock:
-        tables_of(link).listeners.append(listener)
+    """The listener starts with what the tables hold now, or after the connection's next turn."""
+    tables_of(link).listeners.append(listener)
+    if not link.lock.acquire(timeout=_LOCK_PATIENCE):
+        wake(link)
+        return
+    try:
         listener.collect(True)
+    finally:
+        link.lock.release()
 
 
 class Command(command.BaseCommand):

@@ -1,4 +1,9 @@
-"""What a connection of our own asks its server for, and the rows that it has got."""
+"""What a connection of our own asks its server for, and the rows that it has got.
+
+Every column that a condition names is monitored, even if nobody wants its values. ovsdb-server has
+one monitor for all clients that ask for the same columns. If one of them names a further column,
+the changes that the others have yet to get lack it, and the server reads out of bounds and crashes.
+"""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -11,6 +16,10 @@ from rwcache.ovn._client.schema import Database, Types, column_types
 from rwcache.ovn._client.tables import Listener
 from rwcache.ovn._client.values import Column, Json, Row, RowType
 from rwcache.ovn.errors import ClosedError
+
+# The row's UUID cannot be monitored. A client that names it asks for this column instead, so that
+# it shares its monitor only with others that have named the UUID from their start.
+_IN_PLACE_OF = {"_uuid": "_version"}
 
 
 class Monitor:
@@ -25,6 +34,7 @@ class Monitor:
         self._row_types: dict[str, RowType] = {}
         self._where: dict[str, Where] = dict.fromkeys(database.columns)
         self._sent: dict[str, Json] = {}  # the conditions that the server has
+        self._monitored: dict[str, list[str]] = {}  # the columns that it has
         self._basis: object = None  # what the rows were loaded under, while that still holds
         for table, where in database.where.items():
             self.set_where(table, where)
@@ -39,19 +49,22 @@ class Monitor:
         self._where[table] = where
         self.has_new_conditions = True
 
-    def requests(self, schema: Json, remote: str) -> tuple[Json, bool]:
-        """Return what to ask a new server for, and whether it may send only what we have missed.
+    def use_schema(self, schema: Json, remote: str) -> None:
+        wanted = self.database.columns
+        self._types = column_types(schema, wanted, f"the {self.database.name} schema at {remote}")
+        self._row_types = {table: RowType(self.columns(table)) for table in wanted}
+
+    def requests(self) -> tuple[Json, bool]:
+        """Return what to ask of a new monitor, and whether it may send only what we have missed.
 
         A column's type decides what a missing value is, and how to apply a difference. So the rows
         are loaded anew under another schema, as they are under other conditions.
         """
-        wanted = self.database.columns
-        self._types = column_types(schema, wanted, f"the {self.database.name} schema at {remote}")
-        self._row_types = {table: RowType(self.columns(table)) for table in wanted}
         self._sent = self._conditions()
+        self._monitored = {table: self._needed(table) for table in self._sent}
         basis = self._types, self._sent
         may_resume, self._basis = basis == self._basis, basis
-        requests = {table: [{"columns": list(columns)}] for table, columns in wanted.items()}
+        requests = {table: [{"columns": columns}] for table, columns in self._monitored.items()}
         for table, clauses in self._sent.items():
             if clauses != ALL_ROWS:
                 requests[table][0]["where"] = clauses
@@ -66,6 +79,17 @@ class Monitor:
             # a server would assume that we had the rows which met the new conditions back then.
             self._basis = None
         return changes
+
+    def lacks_columns(self) -> bool:
+        """Whether those changes need a new monitor."""
+        return any(
+            set(self._needed(table)).difference(has) for table, has in self._monitored.items()
+        )
+
+    def _needed(self, table: str) -> list[str]:
+        named = (clause[0] for clause in self._sent[table] if not isinstance(clause, bool))
+        columns = (*self.database.columns[table], *(_IN_PLACE_OF.get(name, name) for name in named))
+        return list(dict.fromkeys(columns))
 
     def _conditions(self) -> dict[str, Json]:
         self.has_new_conditions = False  # first, so that a change from now on is not missed

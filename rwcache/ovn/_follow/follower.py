@@ -21,10 +21,11 @@ from rwcache.ovn._client.schema import Columns
 from rwcache.ovn._follow.process import FORKED, Process
 from rwcache.ovn._follow.status import Status
 from rwcache.ovn._follow.updates import Batch, Source
-from rwcache.ovn.errors import ClosedError, SchemaError
+from rwcache.ovn.errors import ClosedError, SchemaError, UnreachableError
 
 _RETRY_PAUSE = 1.0
 _GATHER = 0.0015  # at least, between two batches
+_STOPPED = "the application has stopped its connection"
 
 Write = Callable[[Batch], None]
 
@@ -249,8 +250,11 @@ class Follower:
         def look() -> bool:
             if self._synced >= ticket:
                 return True
+            is_running = self._connection.is_running  # first, since `close` stops it too
             if self.is_closed:
                 raise ClosedError(f"the connection to {self._tables.remote()} was closed")
+            if not is_running:
+                raise UnreachableError(f"cannot catch up with {self._tables.remote()}: {_STOPPED}")
             if not self.has_loaded and (error := self._misfit or self._tables.fatal_error()):
                 raise error
             return False
@@ -278,7 +282,7 @@ class Follower:
             problem = self._failure
             if self.has_loaded and not self._connection.is_running:  # no thread is left to tell us
                 self._lost_at = self._lost_at or time.monotonic()
-                problem = "the application has stopped its connection"
+                problem = _STOPPED
             if self._lost_at is not None:
                 moments.append(self._lost_at)
                 waiting = "loading the database" if self._in_sync else "waiting for the database"

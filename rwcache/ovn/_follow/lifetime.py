@@ -70,6 +70,8 @@ class Lifetime:
 
     def start(self, deadline: float | None) -> None:
         """With a deadline, return once the caches are loaded."""
+        if deadline is not None:
+            self.check_lock_is_free("wait for the first load")
         for link in self._links:
             link.start(deadline)
         if deadline is not None and not self.follower.wait_for_load(deadline - time.monotonic()):
@@ -84,6 +86,10 @@ class Lifetime:
         self.check_process()
         if self.follower.is_closed:
             raise self.closed_error()
+
+    def check_lock_is_free(self, action: str) -> None:
+        if not patience(self._lock):
+            raise RuntimeError(f"cannot {action} while holding the lock, which the updates need")
 
     def check_readable(self) -> None:
         self.check_process()

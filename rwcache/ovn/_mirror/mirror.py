@@ -18,7 +18,7 @@ from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client.schema import Database
 from rwcache.ovn._client.values import Row
 from rwcache.ovn._follow.follower import Follower
-from rwcache.ovn._follow.lifetime import Lifetime, deadline_for, opening, patience
+from rwcache.ovn._follow.lifetime import Lifetime, deadline_for, opening
 from rwcache.ovn._follow.status import Status, describe
 from rwcache.ovn._follow.updates import Source
 from rwcache.ovn._mirror.indexes import Indexes
@@ -98,17 +98,23 @@ class Mirror(CacheGroup):
         problems = (problem for each in self._indexes.values() for problem in each.problems())
         return dataclasses.replace(status, problem=status.problem or "; ".join(problems))
 
-    def set_where(self, table: str, where: Iterable[conditions.Clause] | None) -> None:
+    def set_where(
+        self, table: str | RWCache[Any, Row], where: Iterable[conditions.Clause] | None
+    ) -> None:
         """Replace a table's `where`. It does not wait for the rows: `sync` does.
 
         Rows that no longer match are removed, with events. The conditions hold across reconnects,
         and can be changed during an outage. A bad clause raises SchemaError, or makes `sync` do so
         if no server has been reached yet.
+
+        The first clause on a column that is not mirrored, or on "uuid", loads all the tables again.
+        Meanwhile they stay readable, and `status().connected` is false.
         """
         self._lifetime.check_open()
-        self[table]  # which raises if it is not mirrored
-        self._check_filterable(table)
-        self._links[0].set_where(table, conditions.copied(where))
+        cache = self[table]
+        name = next(name for name, member in self.items() if member is cache)
+        self._check_filterable(name)
+        self._links[0].set_where(name, conditions.copied(where))
 
     def sync(self, timeout: float | None = None) -> None:
         """Return once the caches show all that their server had committed when this was called.
@@ -116,7 +122,7 @@ class Mirror(CacheGroup):
         That is under the conditions as last set. It waits through an outage, and raises
         TimeoutError after `timeout` seconds. Before the first load, it raises at once what waiting
         is unlikely to cure, such as a SchemaError. Inside `read()` or on the connection's thread it
-        is a RuntimeError.
+        is a RuntimeError, and on a connection that the application has stopped an UnreachableError.
 
         A cluster's follower or a relay can be behind the leader. To see a write that went through
         another server, use `wait_for`.
@@ -179,8 +185,7 @@ class Mirror(CacheGroup):
     def _check_may_wait(self, timeout: float | None) -> None:
         primitives.check_timeout(timeout)
         self._lifetime.check_open()
-        if not patience(self.lock):
-            raise RuntimeError("cannot sync while holding the lock, which the updates need")
+        self._lifetime.check_lock_is_free("sync")
 
 
 def start(replica: Mirror, deadline: float | None) -> None:

@@ -25,10 +25,10 @@ __all__ = ["OwnIdl", "monitored", "process_tls_files", "tables_of"]
 
 
 def tables_of(any_idl: idl.Idl) -> Tables:
-    """For an application's IDL, the first caller must hold the connection's lock."""
     if isinstance(any_idl, OwnIdl):
         return any_idl
-    return getattr(any_idl, "rwcache_tap", None) or Tap(any_idl)
+    tap: Tap = vars(any_idl).get("rwcache_tap") or Tap(any_idl).install()
+    return tap
 
 
 def process_tls_files() -> TlsFiles:

@@ -26,6 +26,7 @@ FOR_OUR_IDL: Names = {
         "_Idl__check_server_db",
         "_Idl__clear",
         "_Idl__do_parse_update",
+        "_Idl__send_monitor_request",
         "handle_monitor_canceled",
         "last_id",
         "restart_fsm",

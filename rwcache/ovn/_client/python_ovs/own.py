@@ -225,10 +225,19 @@ class OwnIdl(connection.OvsdbIdl):
     def _send_requests(self) -> None:
         ticket = self.barrier.asked  # first, so that it follows all conditions that were set before
         if changes := self.monitor.changes():
+            if self.monitor.lacks_columns():
+                self.state = self.IDL_S_DATA_MONITOR_COND_SINCE_REQUESTED  # no longer in sync
+                session.Request(self, "monitor_cancel", [str(self.uuid)], self._monitor_anew)
+                return
             params = [str(self.uuid), str(self.uuid), changes]
             session.Request(self, "monitor_cond_change", params, self._on_new_conditions)
         if ticket > self.barrier.sent:
             self.barrier.send(ticket)
+
+    def _monitor_anew(self, reply: jsonrpc.Message) -> None:
+        """No more updates can come from the former monitor."""
+        self.state = self.IDL_S_SERVER_MONITOR_REQUESTED  # from which python-ovs asks for one
+        self._Idl__send_monitor_request()
 
     def _on_new_conditions(self, reply: jsonrpc.Message) -> None:
         if reply.error:
@@ -301,16 +310,18 @@ class OwnIdl(connection.OvsdbIdl):
 
     def send_request(self, request: jsonrpc.Message) -> Any:
         if request.method.startswith("monitor") and request.params[0] == self.database():
-            assert self._schema is not None
-            if self._schema.result is None:
-                return self._hang_up(f"it does not serve {self.database()} yet")
-            self._fill_in(request, self._schema.result)
+            if self._schema is not None:  # this is the first monitor on its socket
+                if self._schema.result is None:
+                    return self._hang_up(f"it does not serve {self.database()} yet")
+                self.monitor.use_schema(self._schema.result, self.remote())
+                self._schema = None
+            self._fill_in(request)
         elif request.method == "get_schema" and self.servers.current.cluster is None:
             self._dispensable.add(request.id)  # an old server has no _Server database
         return super().send_request(request)
 
-    def _fill_in(self, request: jsonrpc.Message, schema: Json) -> None:
-        tables, may_resume = self.monitor.requests(schema, self.remote())
+    def _fill_in(self, request: jsonrpc.Message) -> None:
+        tables, may_resume = self.monitor.requests()
         if request.method == "monitor" and any("where" in each for (each,) in tables.values()):
             raise SchemaError("conditions need the ovsdb-server of Open vSwitch 2.12 or later")
         request.params[2] = tables
@@ -338,7 +349,7 @@ class OwnIdl(connection.OvsdbIdl):
             for text, change in update.get("Database", {}).items():
                 kind.apply(self._server_rows, UUID(text), change)
         elif self._cleared:
-            self._cleared, self._reload, self._schema = False, True, None
+            self._cleared, self._reload = False, True
             self.monitor.load(update)
         else:  # what we missed while we were away, and what has come right behind it
             self.monitor.apply(update, self.listeners.copy())

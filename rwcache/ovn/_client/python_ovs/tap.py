@@ -35,8 +35,14 @@ class Tap:
         self._collected = tapped.change_seqno
         self._is_following = self._has_noted = self.has_more = False  # during `run`
         self._schema: session.Request | None = None  # at most one for each load
-        tapped.notify, tapped.run, tapped.rwcache_tap = self._on_notify, self._on_run, self
-        tapped.cooperative_yield, tapped.wait = self._on_yield, self._on_wait
+
+    def install(self) -> "Tap":
+        """Return the IDL's one tap. Any thread may call this, even in the middle of a `run`."""
+        tapped = self._idl
+        first: Tap = vars(tapped).setdefault("rwcache_tap", self)
+        tapped.notify, tapped.cooperative_yield = first._on_notify, first._on_yield
+        tapped.run, tapped.wait = first._on_run, first._on_wait
+        return first
 
     def database(self) -> str:
         return str(self._idl._db.name)
