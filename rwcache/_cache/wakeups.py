@@ -5,9 +5,12 @@ The waiter lists a bell before it looks, and whoever makes a change rings the li
 
 import math
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from rwcache._locking import primitives
+
+if TYPE_CHECKING:
+    import asyncio
 
 T = TypeVar("T")
 
@@ -73,13 +76,24 @@ async def wait_until_async(
         asleep.pop(bell, None)
 
 
+def running_loop() -> "asyncio.AbstractEventLoop":
+    import asyncio  # only programs that await should pay for this import
+
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        raise RuntimeError(
+            "this needs an asyncio event loop: under trio, run the plain call in a thread"
+        ) from None
+
+
 class _LoopBell:
     """Wakes one task, from any thread."""
 
     def __init__(self) -> None:
-        import asyncio  # only programs that await should pay for this import
+        import asyncio
 
-        self._loop, self._event = asyncio.get_running_loop(), asyncio.Event()
+        self._loop, self._event = running_loop(), asyncio.Event()
         self._has_rung = False  # so that a busy writer does not flood the loop
 
     def ring(self) -> None:

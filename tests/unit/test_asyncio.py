@@ -378,6 +378,6 @@ async def test_a_frozen_exception_reaches_the_caller():
 
 def test_an_async_load_without_a_loop_leaves_the_key_free():
     cache = RWCache()
-    with pytest.raises(RuntimeError, match="no running event loop"):
+    with pytest.raises(RuntimeError, match="needs an asyncio event loop"):
         cache.get_or_load_async("k", Loader()).send(None)
     assert cache.get_or_load("k", str, timeout=0) == "k"

@@ -94,3 +94,14 @@ def test_bad_keys_are_refused_at_once(keys, complaint):
     for use in (cache.watch, lambda keys: cache.wait_for(len, keys=keys)):
         with pytest.raises(TypeError, match=complaint):
             use(keys=keys)
+
+
+def test_watches_of_all_keys_of_some_and_of_none_each_get_their_own():
+    cache = RWCache()
+    watches = [cache.watch(max_backlog=2), cache.watch(keys=[], max_backlog=1)]
+    cache["a"] = cache["b"] = 1
+    watches.append(cache.watch(keys=["a"]))
+    cache["a"] = cache["b"] = 2
+    for watch in watches:
+        watch.close(drain=True)
+    assert [[commit.generation for commit in watch] for watch in watches] == [[1, 4], [], [3]]

@@ -283,3 +283,12 @@ def test_an_equal_value_under_another_index_key_is_an_event(store):
     store(cache, {"k": port})
     store(cache, {"k": Port("c")})
     assert [len(commits.next(0).events) for _ in range(3)] == [1, 1, 0]
+
+
+@pytest.mark.parametrize("timeout", [None, 1e10, math.inf])
+def test_closing_takes_an_endless_timeout(timeout):
+    cache, events = RWCache(), []
+    subscription = cache.subscribe(lambda event: time.sleep(0.01) or events.append(event.key))
+    cache["k"] = 1
+    subscription.close(timeout)
+    assert events == ["k"]

@@ -43,7 +43,7 @@ def test_a_child_gets_new_containers(backend, threads):
         raw = raw_lock(cache.lock)
         watchers = cache._store.table.listener(Watchers)
         lists = operator.attrgetter("everyone", "writers", "bells", "kept_turns", "queue")
-        return [raw.readers, raw.gate, *lists(raw.waiters), watchers._of_all_keys]
+        return [raw.readers, raw.gate, *lists(raw.waiters), watchers._arrived]
 
     def child():
         assert not any(map(operator.is_, containers(), parents))
@@ -156,6 +156,22 @@ def test_a_trio_task_cannot_join_the_write_of_another(use):
     cache, refused = RWCache(), []
     trio.run(main)
     assert (refused, cache) == ([True], {"k": 1})
+
+
+@pytest.mark.skipif(GREEN, reason="trio needs the real select module")
+def test_a_trio_task_is_told_that_waiting_needs_asyncio():
+    import trio
+
+    async def call(function, *arguments):
+        await function(*arguments)
+
+    cache = RWCache()
+    with cache.watch(initial=True) as commits:
+        waits = [anext, commits], [cache.wait_for_async, bool], [cache.get_or_load_async, "k", str]
+        for wait in waits:
+            with pytest.raises(RuntimeError, match="needs an asyncio event loop"):
+                trio.run(call, *wait)
+        assert commits.next(0).generation == 0
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import weakref
 import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, Commit, RWCache, Watch
+from rwcache._cache.watching.watchers import Watcher
 from tests.support import ASLEEP, GREEN, PATIENCE, Interrupt, in_child, until, watchers_of
 
 
@@ -179,3 +180,29 @@ def test_a_drained_watch_gives_the_earlier_commits_and_then_ends():
     commits.close(drain=True)
     cache["late"] = 1
     assert (commits.closed, [commit.generation for commit in commits]) == (True, [1, 2])
+
+
+@pytest.mark.parametrize(("keys", "told"), [(None, [1]), (["k"], [1]), (["other"], [])])
+def test_a_drained_watch_gives_a_commit_that_was_seen_before_it_was_told(threads, keys, told):
+    class SlowBell:
+        def ring(self):
+            ringing.set()
+            assert go_on.wait(PATIENCE)
+
+    def write():
+        with cache.write():
+            cache["k"] = told_first["k"] = 1
+        cache["k"] = "late"
+
+    cache, ringing, go_on = RWCache(), threading.Event(), threading.Event()
+    told_first, commits = RWCache(lock=cache.lock), cache.watch(keys=keys)
+    slow = Watcher(told_first._store.tables, None)
+    slow.bells[SlowBell()] = None
+    slow.start()
+    threads.start(write)
+    assert ringing.wait(PATIENCE) and cache.version(wait=False) == {"k": 1}
+    commits.close(drain=True)
+    consumer = threads.start(list, commits, name="consumer")
+    until(lambda: "consumer" in ASLEEP or consumer.done())
+    go_on.set()
+    assert [commit.generation for commit in consumer.result(PATIENCE)] == told

@@ -16,7 +16,7 @@ from rwcache._cache.store.access import Busy, Store
 from rwcache._cache.store.entries import MISSING, Key, Value
 from rwcache._cache.store.table import Table
 from rwcache._cache.store.transaction import Transaction
-from rwcache._cache.wakeups import ring, wait_until, wait_until_async
+from rwcache._cache.wakeups import ring, running_loop, wait_until, wait_until_async
 from rwcache._locking import primitives
 from rwcache._locking.atomic import discard
 from rwcache._locking.raw import upgrade_error
@@ -156,9 +156,7 @@ async def get_or_load_async(
 
 
 def _start_or_join(store: Store, loads: Loads, mine: Load, loader: AsyncLoader) -> Load:
-    import asyncio
-
-    loop = asyncio.get_running_loop()
+    loop = running_loop()
     try:
         if (load := loads.join(mine)) is mine:
             # A task of its own, so that it outlives a caller who is cancelled.

@@ -47,8 +47,8 @@ class Backlog(Watcher):
 
     def __init__(self, source: Tables, keys: Keys, with_versions: bool) -> None:
         super().__init__(source.tables, keys)
-        self.ended = False  # it takes no more commits
-        self.dropped = False  # and gives none
+        self.ends_at = NO_LIMIT  # it takes no commit after the one with this serial
+        self.dropped = False  # it gives no more commits either
         self.has_overflowed = False
         self.latest = 0  # the serial of the last commit that it got
         self.delivered = -1  # the consumer has dealt with all up to this one
@@ -78,6 +78,15 @@ class Backlog(Watcher):
         self.latest, self._last_taken, self._limit = max(self.latest, serial), serial, limit
         return garbage
 
+    @property
+    def ended(self) -> bool:
+        return self.ends_at != NO_LIMIT
+
+    def is_untold(self) -> bool:
+        """Whether a commit can be seen already, while its writer has yet to tell the watchers."""
+        edit = self._log.last
+        return edit is not None and edit.serial <= min(self._log.serial, self.ends_at)
+
     def undelivered(self) -> int:
         return exclusively(self._waiters.records_mutex, lambda: self._weight + self.in_hand)
 
@@ -87,7 +96,7 @@ class Backlog(Watcher):
             ring(self.bells)
 
     def _put(self, commit: Committed) -> None:
-        if commit.serial <= self.latest or self.ended:
+        if not self.latest < commit.serial <= self.ends_at or self.dropped:
             return
         changes = [_of_keys(commit.changes(table), self.keys) for table in self.tables]
         batch = Batch(commit.serial, changes)
@@ -138,12 +147,13 @@ class Backlog(Watcher):
         return batch
 
     def end(self) -> None:
-        self.stop()
-        exclusively(self._waiters.records_mutex, self._mark_ended)
+        exclusively(self._waiters.records_mutex, self._mark_end)
+        if self.dropped or not self.is_untold():
+            self.stop()
         ring(self.bells)
 
-    def _mark_ended(self) -> None:
-        self.ended = True
+    def _mark_end(self) -> None:
+        self.ends_at = min(self.ends_at, self._log.serial)
 
     def drop(self) -> None:
         self.dropped = True
@@ -161,7 +171,7 @@ class Backlog(Watcher):
     def end_in_child(self) -> bool:
         was_open = not self.ended
         self.bells, self.delivery_bells = {}, {}
-        self.ended = self.dropped = True
+        self.ends_at, self.dropped = 0, True
         return was_open
 
 

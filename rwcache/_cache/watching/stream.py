@@ -21,6 +21,7 @@ from rwcache._cache.watching.watchers import Keys
 C = TypeVar("C")
 
 MAX_BACKLOG = 100_000
+_UNTIL_TOLD = 0.001  # seconds; a last commit that is for other keys rings no bell
 
 Events = list[tuple[Any, ...]]  # for each table
 
@@ -60,6 +61,11 @@ class Stream(Generic[C]):
         if initial:
             self.backlog.in_hand = sum(map(Version.size, versions)) if keys is None else len(keys)
 
+    def end(self) -> None:
+        """Give out the commits that have been made, and no more."""
+        self.source.lock.sweep()  # without the GIL, only a writer's own thread sees that it gave up
+        self.backlog.end()
+
     def close(self) -> None:
         """Drop what has not been given out."""
         self.backlog.drop()
@@ -75,13 +81,15 @@ class Stream(Generic[C]):
             await wait_until_async(self.backlog.bells, self._look, deadline, self._patience)
 
     def _patience(self) -> float:
+        if self.backlog.ended:
+            return _UNTIL_TOLD
         return min(narrator.patience() for narrator in self._narrators)
 
     def _look(self) -> bool:
         backlog, ready, start, last = self.backlog, self.ready, self._start, self._last
-        has_ended = backlog.ended
-        if any(table.revision.previous for table in backlog.tables):
-            self.source.lock.sweep()  # its writer may have run out of stack before it told us
+        if backlog.is_untold():
+            self.source.lock.sweep()  # its writer may have run out of stack
+        has_ended = backlog.dropped or (backlog.ended and not backlog.is_untold())
         if start is not None and not backlog.dropped:
             self._tell(self._begin(start, last), ready)
         while not ready and not backlog.dropped:

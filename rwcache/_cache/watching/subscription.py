@@ -22,6 +22,8 @@ from rwcache._locking import primitives
 
 LOG = logging.getLogger("rwcache.subscription")
 
+_A_YEAR = 365 * 86400  # a much longer timeout would overflow in join()
+
 _running: set[Subscription] = set()
 
 
@@ -62,7 +64,7 @@ class Subscription:
             raise RuntimeError("a subscriber cannot wait for its own events")
         source.refuse_to_wait_if_holding()
         deadline = primitives.deadline_for(timeout)
-        if any(table.revision.previous for table in source.tables):  # a commit is yet to be told
+        if backlog.is_untold():
             source.present_versions(timeout)
         # Once it has ended, it does not know which of the later commits were for its keys.
         serial = last_serial(source.versions()) if backlog.ended else backlog.latest
@@ -84,10 +86,9 @@ class Subscription:
         stream = self._stream
         if self._process != os.getpid() or sys.is_finalizing():  # the thread is gone
             return
-        stream.source.lock.sweep()  # a writer that ran out of stack may not have told of its commit
-        stream.backlog.end()
+        stream.end()
         if self._thread is not threading.current_thread():
-            self._thread.join(timeout)
+            self._thread.join(None if timeout is None or timeout > _A_YEAR else timeout)
         left = 0 if stream.backlog.dropped else self.backlog - self._begun
         stream.close()
         if left > 0:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from typing import Generic, NoReturn, Self, TypeVar
 
+from rwcache._cache.wakeups import running_loop
 from rwcache._cache.watching.events import Commit
 from rwcache._cache.watching.stream import Stream
 from rwcache._locking import primitives
@@ -34,7 +35,7 @@ class Commits(Generic[C]):
 
         With `drain`, the loop first gets every commit that was made before this call.
         """
-        self._stream.backlog.end() if drain else self._stream.close()
+        self._stream.end() if drain else self._stream.close()
 
     def next(self, timeout: float | None = None) -> C:
         """Return the next commit. Raises TimeoutError, or RuntimeError once the watch is closed."""
@@ -70,6 +71,7 @@ class Commits(Generic[C]):
     async def __anext__(self) -> C:
         import asyncio
 
+        running_loop()
         me = object()
         try:
             self._consumers[me] = None

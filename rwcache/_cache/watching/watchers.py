@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import weakref
 from collections.abc import Callable, Iterable
-from typing import Final
+from typing import Any, Final
 
 from rwcache._cache.store.entries import Key
 from rwcache._cache.store.log import EVERY_KEY, Committed, Edit
@@ -65,7 +65,10 @@ Reference = weakref.ref[Watcher]
 
 @mypyc_attr(weakrefs=True)
 class Watchers:
-    """A table's listener. Only its writer changes `_by_key`, so that needs no mutex."""
+    """A table's listener. Only its writer changes `_by_key`, so that needs no mutex or copy.
+
+    Those who follow all keys are filed under EVERY_KEY.
+    """
 
     def __init__(self) -> None:
         self.ended: Callable[[], Exception] | None = None
@@ -74,46 +77,45 @@ class Watchers:
         fork.register(self._after_fork)
 
     def _forget_all(self) -> None:
-        self._of_all_keys: set[Reference] = set()
         self._by_key: dict[Key, dict[Reference, None]] = {}
         self._keys_of: dict[Reference, list[Key]] = {}  # those that are in `_by_key`
         self._arrived: set[Reference] = set()  # for the writer to put there
         self._gone: list[Reference] = []  # and to take out
 
     def add(self, watcher: Watcher) -> None:
-        references = self._of_all_keys if watcher.keys is None else self._arrived
-        references.add(weakref.ref(watcher, references.discard))
+        self._arrived.add(weakref.ref(watcher, self._arrived.discard))
 
     def remove(self, watcher: Watcher) -> None:
         reference = weakref.ref(watcher)  # equal to any other, while the watcher lives
-        self._of_all_keys.discard(reference)
         self._arrived.discard(reference)
         if reference in self._keys_of:
             self._gone.append(reference)
 
     def everyone(self) -> list[Watcher]:
-        return _alive(self._of_all_keys.copy() | self._arrived.copy() | set(self._keys_of.copy()))
+        return _alive(self._arrived.copy().union(self._keys_of.copy()) - set(self._gone))
 
     def prepare(self, edit: Edit) -> None:
         """One who is asleep would not notice a commit whose writer had no stack left to tell it."""
         is_first = edit.table.revision.serial != edit.serial
-        if asleep and is_first and (self._of_all_keys or self._keys_of or self._arrived):
+        if is_first and (self._keys_of or self._arrived) and asleep:
             primitives.need_frames(_FRAMES_TO_TELL * (2 if primitives.is_patched() else 1))
 
     def committed(self, table: Table, commit: Committed, garbage: list[object]) -> None:
         if self._arrived or self._gone:
             self._update_keys(garbage)
-        if self._of_all_keys:
-            _tell(self._of_all_keys.copy(), commit, garbage)
-        if self._by_key:
-            _tell(self._of_touched_keys(table, commit), commit, garbage)
+        for reference in self._concerned(table, commit):
+            if (watcher := reference()) is not None:
+                garbage.append(watcher)  # its owner may be dropping it, with the values that it has
+                watcher.hear(commit)
         if lost := self._lost_in_fork:
             self._lost_in_fork = 0
             LOG.warning("A cache is being written whose %d subscribers a fork has closed", lost)
 
-    def _of_touched_keys(self, table: Table, commit: Committed) -> Iterable[Reference]:
-        found: dict[Reference, None] = {}
-        edit = commit.last
+    def _concerned(self, table: Table, commit: Committed) -> dict[Reference, Any]:
+        of_all_keys = self._by_key.get(EVERY_KEY, {})
+        if len(self._by_key) == (1 if of_all_keys else 0):  # nobody follows single keys
+            return of_all_keys
+        found, edit = of_all_keys.copy(), commit.last
         while edit is not None:
             if edit.table is table and edit.contents is not None:
                 if edit.key is EVERY_KEY:
@@ -136,7 +138,8 @@ class Watchers:
             del self._gone[0]
         for watcher in _alive(self._arrived.copy()):
             garbage.append(watcher)
-            reference, keys = weakref.ref(watcher, self._gone.append), list(watcher.keys or ())
+            reference = weakref.ref(watcher, self._gone.append)
+            keys = [EVERY_KEY] if watcher.keys is None else list(watcher.keys)
             self._keys_of[reference] = keys
             for key in keys:
                 self._by_key.setdefault(key, {})[reference] = None
@@ -144,7 +147,7 @@ class Watchers:
 
     def _after_fork(self) -> None:
         # A loop takes no mutex, which a thread that is gone may have had.
-        for watcher in _alive([*iter(self._of_all_keys), *iter(self._arrived), *self._keys_of]):
+        for watcher in _alive([*iter(self._arrived), *self._keys_of]):
             self._lost_in_fork += watcher.end_in_child()
         self._forget_all()
 
@@ -161,10 +164,3 @@ def check_keys(keys: Iterable[Key] | None) -> Keys:
 
 def _alive(references: Iterable[Reference]) -> list[Watcher]:
     return [watcher for reference in references if (watcher := reference()) is not None]
-
-
-def _tell(references: Iterable[Reference], commit: Committed, garbage: list[object]) -> None:
-    for reference in references:
-        if (watcher := reference()) is not None:
-            garbage.append(watcher)  # its owner may be dropping it, with the values that it has
-            watcher.hear(commit)
