@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwcache import Agent, ovn
-from rwcache.cli import _doubts, _output, _selection, _settings
+from rwcache.cli import _control_plane, _output, _selection, _settings
 from rwcache.cli._plugin import State, TimeLimit, report
 from rwcache.cli._selection import Selection
 from rwcache.cli._settings import Settings
@@ -163,14 +163,14 @@ def _first_few(findings: list[str], noun: str) -> str:
 
 def _about_the_whole(facts: _Facts, selection: Selection, min_agents: int) -> Iterator[Finding]:
     if facts.examination.lag:
-        yield State.CRITICAL, _doubts.northd_behind(facts.examination.lag)
+        yield State.CRITICAL, _control_plane.northd_behind(facts.examination.lag)
     if selection.missing and (selection.agents or min_agents):
         yield State.CRITICAL, selection.missing
     elif len(selection.agents) < min_agents:
         yield State.CRITICAL, f"expected at least {min_agents} agents"
     if facts.status.answers_off:
-        yield State.WARNING, _doubts.ANSWERS_OFF
-    elif selection.agents and (stale := _doubts.no_recent_ping(facts.census)):
+        yield State.WARNING, _control_plane.ANSWERS_OFF
+    elif selection.agents and (stale := _control_plane.no_recent_ping(facts.census)):
         yield State.WARNING, f"{stale}, so a dead one may still show as alive"
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from rwcache import AgentEvent, EventKind
 from rwcache._agents.liveness import behind
-from rwcache.cli import _doubts, _output, _selection, _settings
+from rwcache.cli import _control_plane, _output, _pinging, _selection, _settings
 from rwcache.ovn._connect import parts_of
 from rwcache.ovn.sandbox import Sandbox
 
@@ -21,7 +21,7 @@ def agents(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=arguments.ping)
     with settings.connect() as site:
         if arguments.ping:
-            _doubts.examine(site, settings)
+            _pinging.refresh_liveness(site, settings)
         status, census = site.status(), parts_of(site).source.census()
     everyone = census.agents()
     found, missing, loose_matches = _selection.select(everyone, arguments)
@@ -38,8 +38,8 @@ def agents(arguments: Namespace) -> int:
         _output.note(match)
     if everyone and not arguments.ping:
         if status.answers_off:
-            _output.note(_doubts.ANSWERS_OFF)
-        elif stale := _doubts.no_recent_ping(census):
+            _output.note(_control_plane.ANSWERS_OFF)
+        elif stale := _control_plane.no_recent_ping(census):
             _output.note(f"{stale}, so a dead one may still show as alive; try --ping")
     if arguments.check and missing:
         _output.note(f"{missing}, so the check fails")
@@ -54,12 +54,12 @@ def watch(arguments: Namespace) -> int:
     events: queue.Queue[AgentEvent] = queue.Queue(1)
     settings = _settings.resolve(arguments, pings=arguments.ping)
     with settings.connect(ping_every=settings.pinging(arguments.ping)) as site:
-        notices = _doubts.Notices(site)
+        faults = _control_plane.FaultLog(site)
         subscription = site.agents.subscribe(events.put, initial=True)
         connected = True
         try:
             while True:
-                notices.update()
+                faults.update()
                 if site.status().connected != connected:
                     connected = not connected
                     _output.write_event("connected" if connected else "disconnected", as_json)
@@ -85,7 +85,7 @@ def ping(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=True)
     with settings.connect() as site:
         wait = arguments.wait
-        attempt, held_up, silent = _doubts.ping(site, settings, wait=wait)
+        attempt, held_up, silent = _pinging.send_ping(site, settings, wait=wait)
     what = "pinged" if attempt.sent else "not pinged" if held_up else "somebody has just pinged"
     print(f"{what}: nb_cfg is {attempt.nb_cfg}")
     return int(wait and (held_up or bool(silent)))

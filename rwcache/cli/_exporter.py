@@ -13,7 +13,7 @@ from argparse import Namespace
 from typing import NoReturn
 
 from rwcache import ovn
-from rwcache.cli import _doubts, _http, _output, _settings, _status_page
+from rwcache.cli import _control_plane, _http, _output, _settings, _status_page
 from rwcache.ovn._admin.lookout import Lookout
 from rwcache.ovn._connect import parts_of
 
@@ -81,7 +81,7 @@ def _wait_for_the_database(site: ovn.Site) -> None:
 
 def _keep_looking(site: ovn.Site, lookout: Lookout) -> NoReturn:
     """It follows the stranded ports, and no others, to see at once when one is moved or deleted."""
-    notices = _doubts.Notices(site, connection=True)
+    faults = _control_plane.FaultLog(site, connection=True)
     followed: list[str] = []
     generation = site.tables[_PORTS].generation
     while True:
@@ -91,7 +91,7 @@ def _keep_looking(site: ovn.Site, lookout: Lookout) -> NoReturn:
         stranded = lookout.report.stranded_rows() if lookout.report else ()
         if followed != (followed := list(itertools.islice(stranded, _MOST_FOLLOWED))):
             site.tables.set_where(_PORTS, [("logical_port", "==", name) for name in followed])
-        notices.update()
+        faults.update()
         time.sleep(_TICK)
 
 
@@ -101,7 +101,8 @@ def _state(site: ovn.Site, lookout: Lookout, nb: str | None) -> _status_page.Sta
     if not status.connected:
         problem = status.problem or "connecting"
     nb_problem = pings.northbound.problem() if pings.northbound else ""
-    stale = _doubts.no_recent_ping(parts_of(site).source.census())  # the report's may be too old
+    census = parts_of(site).source.census()  # the report's may be too old
+    stale = _control_plane.no_recent_ping(census)
     return _status_page.State(status, report, problem, nb, nb_problem, pings.northd_lag(), stale)
 
 

@@ -7,7 +7,7 @@ from argparse import Namespace
 from rwcache import ovn
 from rwcache._agents.liveness import behind
 from rwcache._terminal import printable
-from rwcache.cli import _doubts, _output, _settings
+from rwcache.cli import _control_plane, _output, _pinging, _settings
 from rwcache.cli._settings import Settings
 from rwcache.ovn._admin import words
 from rwcache.ovn._admin.deleting import OutdatedError, RemoveChassis
@@ -26,8 +26,8 @@ def prune(arguments: Namespace) -> int:
         source, _, southbound = parts_of(site)
         if arguments.ping:
             site.ping(wait=True, timeout=settings.answer_time)
-        if doubt := _doubt(site, settings) or _no_recent_ping(source.census()):
-            _output.note(f"nothing is pruned: {doubt}")
+        if reason := _reason_to_refuse(site, settings) or _no_recent_ping(source.census()):
+            _output.note(f"nothing is pruned: {reason}")
             return 1
         census = source.census()
         pruner = Pruner(source, southbound, arguments.down_for, force=arguments.force)
@@ -52,22 +52,22 @@ def prune(arguments: Namespace) -> int:
         return _remove(site, settings, pruner, candidates)
 
 
-def _doubt(site: ovn.Site, settings: Settings) -> str:
+def _reason_to_refuse(site: ovn.Site, settings: Settings) -> str:
     """Why an agent's silence proves nothing at present, or ""."""
-    lag = _doubts.wait_for_northd(site, settings)
+    lag = _pinging.wait_for_northd(site, settings)
     status = site.status()
     if not status.connected:
         return f"lost {status.remote}: {status.problem}"
     if status.answers_off:
-        return _doubts.ANSWERS_OFF
+        return _control_plane.ANSWERS_OFF
     if settings.nb is not None and status.northd_behind is None:
         return "lost the Northbound database, so ovn-northd may be behind"
-    return _doubts.northd_behind(lag) if lag else ""
+    return _control_plane.northd_behind(lag) if lag else ""
 
 
 def _no_recent_ping(census: Census) -> str:
     """If nobody answers, the fault is likely to lie with the pings or the network."""
-    stale = _doubts.no_recent_ping(census)
+    stale = _control_plane.no_recent_ping(census)
     return stale and f"{stale}; try --ping"
 
 
@@ -93,8 +93,8 @@ def _list(candidates: list[Candidate], nb_cfg: int) -> None:
 def _remove(site: ovn.Site, settings: Settings, pruner: Pruner, candidates: list[Candidate]) -> int:
     for candidate in candidates:
         name = candidate.node.controller.id
-        if doubt := _doubt(site, settings):
-            _output.note(f"stopping before {name}: {doubt}")
+        if reason := _reason_to_refuse(site, settings):
+            _output.note(f"stopping before {name}: {reason}")
             return 1
         removal = pruner.removal(candidate)
         if removal and _carry_out(removal, candidate, parts_of(site).southbound):

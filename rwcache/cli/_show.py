@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from rwcache import ovn
 from rwcache._terminal import printable
-from rwcache.cli import _doubts, _selection, _settings
+from rwcache.cli import _control_plane, _pinging, _selection, _settings
 from rwcache.cli._output import Fields
 from rwcache.ovn._admin import inventory, words
 from rwcache.ovn._admin.impact import (
@@ -63,13 +63,14 @@ def show(arguments: Namespace) -> int:
     with settings.connect() as site:
         _wait_for_late_answers(site, settings, arguments.name)
         reports, guess = _reports(site, arguments.name)
-        doubts = list(filter(None, (guess, northbound_problem, *_doubts_of(site, settings))))
+        faults = _control_plane_faults(site, settings)
+        notes = list(filter(None, (guess, northbound_problem, *faults)))
     if arguments.format == "json":
-        print(json.dumps({"chassis": list(map(_fields, reports)), "doubts": doubts}, indent=2))
+        print(json.dumps({"chassis": list(map(_fields, reports)), "doubts": notes}, indent=2))
         return 0
     paragraphs = [list(_lines(report)) for report in reports]
-    if doubts:
-        paragraphs.append([f"Note: {doubt}" for doubt in doubts])
+    if notes:
+        paragraphs.append([f"Note: {note}" for note in notes])
     print("\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs))
     return 0
 
@@ -144,12 +145,12 @@ def _agents(name: str, census: Census) -> list[Fields]:
     ]
 
 
-def _doubts_of(site: ovn.Site, settings: _settings.Settings) -> Iterator[str]:
-    if lag := _doubts.wait_for_northd(site, settings):
-        yield _doubts.northd_behind(lag)
+def _control_plane_faults(site: ovn.Site, settings: _settings.Settings) -> Iterator[str]:
+    if lag := _pinging.wait_for_northd(site, settings):
+        yield _control_plane.northd_behind(lag)
     if site.status().answers_off:
-        yield _doubts.ANSWERS_OFF
-    elif stale := _doubts.no_recent_ping(parts_of(site).source.census()):
+        yield _control_plane.ANSWERS_OFF
+    elif stale := _control_plane.no_recent_ping(parts_of(site).source.census()):
         yield f"{stale}, so a dead one may still show as alive"
 
 

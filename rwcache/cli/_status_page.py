@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 from rwcache import ovn
 from rwcache._terminal import printable
-from rwcache.cli import _doubts
+from rwcache.cli import _control_plane
 from rwcache.ovn._admin import words
 from rwcache.ovn._admin.lookout import Report
 from rwcache.ovn._admin.trouble import Condition, Kind, Trouble
@@ -52,7 +52,7 @@ class _Part(NamedTuple):
 
 
 def render(state: State, style: str) -> bytes:
-    parts = list(_control_plane(state))
+    parts = list(_control_plane_parts(state))
     level, headline = _headline(state, parts)
     now = datetime.datetime.now(datetime.UTC)
     head = _tag(
@@ -123,7 +123,7 @@ def _totals(report: Report | None) -> str:
     return f"{alive:,} of {len(nodes):,} agents alive; {hosts} in trouble."
 
 
-def _control_plane(state: State) -> Iterator[_Part]:
+def _control_plane_parts(state: State) -> Iterator[_Part]:
     status = state.status
     if state.problem:
         yield _Part("Southbound database", "critical", "out of sight", state.problem)
@@ -140,14 +140,15 @@ def _control_plane(state: State) -> Iterator[_Part]:
     if status.northd_behind is None:
         yield _Part("ovn-northd", "unknown", "unknown", "it takes both databases to tell")
     elif state.northd_lag:
-        yield _Part("ovn-northd", "critical", "behind", _doubts.northd_behind(state.northd_lag))
+        complaint = _control_plane.northd_behind(state.northd_lag)
+        yield _Part("ovn-northd", "critical", "behind", complaint)
     else:
         yield _Part("ovn-northd", "ok", "up to date", "it passes pings on")
 
     if state.report is None or state.problem:
         yield _Part("Pings", "unknown", "unknown")
     elif status.answers_off:
-        yield _Part("Pings", "warning", "switched off", _doubts.ANSWERS_OFF)
+        yield _Part("Pings", "warning", "switched off", _control_plane.ANSWERS_OFF)
     elif stale := state.no_recent_ping:
         yield _Part("Pings", "warning", "not answered", f"{stale}, so a dead host may look alive")
     else:

@@ -155,7 +155,7 @@ def test_it_takes_only_what_has_surely_been_down_that_long(lab):
         assert f"keeping {name} " in done.stderr
 
 
-DOUBTS = {
+FAULTS = {
     "ovn-northd is behind": lambda lab: set_northbound_counter(lab, 51),
     "enable_chassis_nb_cfg_update": switch_answers_off,
     "no recent ping": lambda lab: lab.update_chassis("live", heartbeat=time.time() - 100),
@@ -163,18 +163,18 @@ DOUBTS = {
 }
 
 
-@pytest.mark.parametrize("cause", list(DOUBTS)[:3])
+@pytest.mark.parametrize("cause", list(FAULTS)[:3])
 def test_it_refuses_while_silence_proves_nothing(lab, cause):
-    DOUBTS[cause](lab)
+    FAULTS[cause](lab)
     done = prune(lab, "--yes")
     assert (done.returncode, done.stdout, cause in done.stderr) == (1, "", True), done.stderr
     assert names(lab) == {"live", "old"}
 
 
-@pytest.mark.parametrize("cause", [cause for cause in DOUBTS if cause != "no recent ping"])
-def test_it_stops_if_a_doubt_arises_after_the_listing(lab, cause):
+@pytest.mark.parametrize("cause", [cause for cause in FAULTS if cause != "no recent ping"])
+def test_it_stops_if_a_fault_arises_after_the_listing(lab, cause):
     with between_listing_and_removal(lab) as outcome:
-        DOUBTS[cause](lab)
+        FAULTS[cause](lab)
     assert (outcome[0], cause in outcome[1]) == (1, True), outcome
     assert names(lab) == {"live", "old"}
 
