@@ -8,20 +8,20 @@ during a round of heartbeats.
 import importlib.util
 import itertools
 import time
+from argparse import Namespace
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.shared import neutron_server, scoreboard
 from benchmarks.shared.agents import Chassis
-from benchmarks.shared.database import PATIENCE, filled_sandbox
-from benchmarks.shared.flags import within
+from benchmarks.shared.database import filled_sandbox, wait_until
+from benchmarks.shared.flags import run, within
 from benchmarks.shared.neutron_server import Reply, Worker
 from benchmarks.shared.scoreboard import Row, compare
 from rwcache._terminal import Parser
 
 _FEWEST_PAIRS = 3
 _MOST_PAIRS = 25
-_FEWEST_CHASSIS = 2 * _MOST_PAIRS + 1  # each delete takes one, and the first must stay
 
 Call = Callable[[Worker], Reply]
 
@@ -29,7 +29,6 @@ Call = Callable[[Worker], Reply]
 def calls(chassis: int, network_id: str) -> dict[str, Call]:
     """Each call checks its answer, so that a quick failure cannot pass for a gain."""
     target = Chassis(0)
-    doomed = map(Chassis, itertools.count(1))
 
     def port(host: str, vif_type: str) -> Call:
         def create(worker: Worker) -> Reply:
@@ -48,15 +47,11 @@ def calls(chassis: int, network_id: str) -> dict[str, Call]:
 
         return get
 
-    path, description = f"agents/{target.name}", {"agent": {"description": "in repair"}}
     return {
         "create a bound port": port(target.host, "ovs"),
         "create an unbound port (control)": port("", "unbound"),
         "list all agents": agents("", 2 * chassis),
         "list one host's agents": agents(f"host={target.host}", 2),
-        "show an agent": lambda worker: worker.expect("GET", path),
-        "describe an agent": lambda worker: worker.expect("PUT", path, description),
-        "delete an agent": lambda worker: worker.expect("DELETE", f"agents/{next(doomed).name}"),
     }
 
 
@@ -68,19 +63,14 @@ def measure(chassis: int, seconds: float) -> list[Row]:
         with ThreadPoolExecutor() as pool:
             list(pool.map(_wait_until_loaded, stock + ours, itertools.repeat(chassis)))
         network_id = ours[0].create("network", {}).body["network"]["id"]
+        size = f"{chassis:,} chassis"
         return [
-            compare(
-                f"{work}, {chassis:,} chassis",
-                "stock",
-                _time_pairs(call, ours[0], stock[0], seconds),
-            )
+            compare(f"{work}, {size}", "stock", _time(call, ours[0], stock[0], seconds))
             for work, call in calls(chassis, network_id).items()
         ]
 
 
-def _time_pairs(
-    call: Call, ours: Worker, stock: Worker, seconds: float
-) -> list[tuple[float, float]]:
+def _time(call: Call, ours: Worker, stock: Worker, seconds: float) -> list[tuple[float, float]]:
     """The first call of a kind is slow, as it imports and compiles. The median passes over it."""
     pairs: list[tuple[float, float]] = []
     end = time.monotonic() + seconds
@@ -94,11 +84,11 @@ def _time_pairs(
 
 def _wait_until_loaded(worker: Worker, chassis: int) -> None:
     """A worker serves before it has handled the events that fill a stock cache."""
-    deadline = time.monotonic() + PATIENCE
-    while len(worker.expect("GET", "agents?fields=id").body["agents"]) < 2 * chassis:
-        if time.monotonic() > deadline:
-            raise TimeoutError("an API worker never listed all the agents")
-        time.sleep(1)
+
+    def has_all() -> bool:
+        return len(worker.expect("GET", "agents?fields=id").body["agents"]) >= 2 * chassis
+
+    wait_until(has_all, "an API worker to list all the agents", 1)
 
 
 def _check(found: object, expected: object) -> None:
@@ -106,30 +96,19 @@ def _check(found: object, expected: object) -> None:
         raise RuntimeError(f"Neutron answered {found!r}, where {expected!r} is right")
 
 
-def main() -> None:
-    parser = Parser(prog="python -m benchmarks.neutron_api", description=__doc__)
-    parser.add_argument(
-        "--chassis",
-        type=within(int, 20_000),
-        nargs="+",
-        default=[1000, 5000],
-        help="the sizes of site to measure (default 1000 5000)",
-    )
-    parser.add_argument(
-        "--seconds",
-        type=within(float, 600),
-        default=5.0,
-        help=f"how long to time each call, in {_FEWEST_PAIRS} to {_MOST_PAIRS} pairs (default 5)",
-    )
-    given = parser.parse_args()
-    if min(given.chassis) < _FEWEST_CHASSIS:
-        parser.error(f"--chassis must be at least {_FEWEST_CHASSIS}, to have enough to delete")
+def main(given: Namespace) -> None:
     missing = [name for name in ("neutron", "pymysql") if not importlib.util.find_spec(name)]
     if missing or not neutron_server.has_uwsgi():
-        parser.error("this needs rwcache's extra [neutron], and the packages pymysql and uwsgi")
+        raise ValueError("this needs rwcache's extra [neutron], and the packages pymysql and uwsgi")
     for size in given.chassis:
         scoreboard.show(measure(size, given.seconds))
 
 
 if __name__ == "__main__":
-    main()
+    parser = Parser(prog="python -m benchmarks.neutron_api", description=__doc__)
+    add = parser.add_argument
+    text = "the sizes of site to measure (default: 1000 5000)"
+    add("--chassis", type=within(int, 20_000), nargs="+", default=[1000, 5000], help=text)
+    text = f"how long to time each call, in {_FEWEST_PAIRS} to {_MOST_PAIRS} pairs (default: 5)"
+    add("--seconds", type=within(float, 600), default=5.0, help=text)
+    run(parser, main)

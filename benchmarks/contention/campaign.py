@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 from typing import Literal, cast
 
-from benchmarks.contention import capacity, runner, sender, stored
+from benchmarks.contention import capacity, runner, stored, transactions
 from benchmarks.contention.results import (
     FORMAT,
     Document,
@@ -41,7 +41,7 @@ def run(cells: Iterable[Cell], repeats: int) -> dict[Cell, Result]:
         for cell in progress(list(samples) * repeats, "Runs"):
             lab = labs[cell.chassis] if cell.source == "ovsdb" else None
             if lab is not None:
-                sender.reset(lab, cell)
+                transactions.reset(lab, cell)
             samples[cell].append(in_fresh_process(runner.measure, cell, lab.sb if lab else None))
     return {cell: _sum_up(cell, found) for cell, found in samples.items()}
 
@@ -114,17 +114,15 @@ def document(
     cases = [*grid, *(cell for cells in swept.values() for cell in cells)]
     print(f"Measuring {len(set(cases))} case(s), {repeats} time(s) each...", file=sys.stderr)
     results = run(cases, repeats)
-    calibrations = [s["calibration_s"] for result in results.values() for s in result["samples"]]
+    measured = list(results.values())
+    calibrations = [run["calibration_s"] for result in measured for run in result["samples"]]
     settings = dataclasses.asdict(base) | {"repeats": repeats}
     del settings["workload"], settings["strategy"]
     return {
         "format": FORMAT,
         "machine": facts,
         "settings": cast(Settings, settings),
-        "warnings": [
-            *machine.warnings(facts, calibrations),
-            *missed_schedules([*results.values()]),
-        ],
+        "warnings": [*machine.warnings(facts, calibrations), *missed_schedules(measured)],
         "results": [results[cell] for cell in grid],
         "sweeps": {name: [results[cell] for cell in cells] for name, cells in swept.items()},
         "probes": list(_probes(base, sizes, repeats)),
@@ -136,9 +134,7 @@ def under_python(python: str, flags: Sequence[str]) -> Document:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "results.json")
         command = [python, "-m", "benchmarks.contention", *flags, "--json", str(path)]
-        if (
-            subprocess.run(command, stdout=subprocess.DEVNULL, check=False).returncode
-            or not path.exists()
-        ):
+        done = subprocess.run(command, stdout=subprocess.DEVNULL, check=False)
+        if done.returncode or not path.exists():
             raise ChildProcessError(f"the benchmark failed under {python}")
         return stored.load(path)

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from benchmarks.contention import runner
 from benchmarks.contention.results import ENOUGH, Figures, Result, Sample, is_known
 from benchmarks.contention.settings import MOST_EVENTS, Cell
-from benchmarks.contention.strategies import STRATEGIES
-from benchmarks.contention.strategy import Strategy
+from benchmarks.contention.strategies import STRATEGIES, Strategy
 from benchmarks.contention.workloads import API
 from benchmarks.shared.agents import population
 from benchmarks.shared.text import progress

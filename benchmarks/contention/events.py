@@ -35,9 +35,9 @@ def schedule(cell: Cell) -> list[Event]:
     chance = random.Random(cell.seed)
     turns: tuple[Literal["join", "leave"], ...] = ("join", "leave")
     churn = itertools.cycle(itertools.product(turns, spares(cell)))
-    events = []
-    for serial in range(max(round(cell.rate * (cell.warm_up + cell.duration)), 1)):
-        due, counter = serial / cell.rate, chance.randrange(1, 256)
+    first, events = cell.warm_up if cell.start == "quiet" else 0.0, []
+    for serial in range(max(round(cell.rate * (cell.warm_up + cell.duration - first)), 1)):
+        due, counter = first + serial / cell.rate, chance.randrange(1, 256)
         if serial % 2:
             events.append(Event(due, "heartbeat", Chassis(chance.randrange(cell.chassis), counter)))
         else:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from benchmarks.contention import capacity, strategies, workloads
-from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, Cell
+from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, STARTS, Cell
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import API, DESCRIPTIONS
 from benchmarks.shared.flags import names_among, output_file, within
@@ -46,6 +46,8 @@ def parser() -> Parser:
     add("--repeats", type=within(int, 1000), help="runs of each case (default: 3)")
     add("--seed", type=int, help=f"default: {usual.seed}")
     add("--switch-interval", type=within(float, 1), help="of the GIL, in seconds")
+    text = "how readers and writers begin, during the warm-up (default: together)"
+    add("--start", choices=STARTS, help=text)
     for flag, known in (
         ("workload", DESCRIPTIONS),
         ("strategy", strategies.STRATEGIES),
@@ -66,18 +68,18 @@ def parser() -> Parser:
     return flags
 
 
-def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
-    """Adds `base`, the settings that all cases share; `grid`, the cases; the verdict's `sizes`."""
-    given = flags.parse_args(argv)
+def complete(given: argparse.Namespace) -> None:
+    """Add `base`, the settings that all cases share; `grid`, the cases; the verdict's `sizes`."""
     values = (_QUICK if given.quick else {"repeats": 3}) | {
         name: value for name, value in vars(given).items() if value is not None
     }
     given.repeats = values["repeats"]
     base = given.base = Cell(**{name: values[name] for name in _FIELDS if name in values})  # type: ignore[arg-type]
     names = given.strategy or (strategies.QUICK if given.quick else strategies.DEFAULT)
+    chosen = given.workload or workloads.DEFAULT
     given.grid = [
         dataclasses.replace(base, workload=workload, strategy=name)
-        for workload in dict.fromkeys(given.workload or workloads.DEFAULT)
+        for workload in dict.fromkeys(chosen)
         for name in dict.fromkeys(names)
     ]
     given.details = given.details or bool(given.strategy)
@@ -87,19 +89,18 @@ def parse(flags: Parser, argv: Sequence[str] | None) -> argparse.Namespace:
         given.sizes = []
     for name in names:
         if not strategies.is_installed(name):
-            flags.error(f"{name} is missing: rwlocker needs the extra [bench], and pthread glibc")
+            raise ValueError(f"{name} is missing: rwlocker needs [bench], and pthread glibc")
     if base.rate * base.duration > MOST_EVENTS:
-        flags.error(f"--rate times --duration may be {MOST_EVENTS:,} events at most")
-    if API in (given.workload or workloads.DEFAULT) and base.requests * base.duration > MOST_EVENTS:
-        flags.error(f"--requests times --duration may be {MOST_EVENTS:,} requests at most")
+        raise ValueError(f"--rate times --duration may be {MOST_EVENTS:,} events at most")
+    if API in chosen and base.requests * base.duration > MOST_EVENTS:
+        raise ValueError(f"--requests times --duration may be {MOST_EVENTS:,} requests at most")
     if base.source == "ovsdb" and base.writers > 1:
-        flags.error("--source ovsdb has one writer, the feed's: leave out --writers")
+        raise ValueError("--source ovsdb has one writer, the feed's: leave out --writers")
     if (given.report or given.plot) and not importlib.util.find_spec("matplotlib"):
-        flags.error("plots need matplotlib, which comes with rwcache's extra [bench]")
+        raise ValueError("plots need matplotlib, which comes with rwcache's extra [bench]")
     for python in given.python:
         if not shutil.which(python):
-            flags.error(f"cannot run {python!r}")
-    return given
+            raise ValueError(f"cannot run {python!r}")
 
 
 def for_another_python(given: argparse.Namespace) -> list[str]:

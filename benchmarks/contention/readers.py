@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from benchmarks.contention import workloads
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategy import Strategy
+from benchmarks.contention.strategies import Strategy
 from benchmarks.contention.workloads import WORKLOADS, Request
 from benchmarks.shared.agents import Chassis
 
@@ -46,6 +46,8 @@ class BusyReader(Reader):
 
     def run(self) -> None:
         read, strategy, clock = WORKLOADS[self._cell.workload], self._strategy, time.monotonic
+        if self._cell.readers_begin:
+            time.sleep(max(self.origin + self._cell.readers_begin - clock(), 0))
         counts_from = self.origin + self._cell.warm_up
         stride = 1
         before = clock()

@@ -52,7 +52,7 @@ class Load(TypedDict):
     seed: Seed
     switch_interval: float
     requests: NotRequired[float]
-    start: NotRequired[str]  # how the warm-up went, in releases before 2.0
+    start: NotRequired[str]
 
 
 class Settings(Load):

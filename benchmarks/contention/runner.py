@@ -12,8 +12,7 @@ from benchmarks.contention import readers, sources
 from benchmarks.contention.readers import Reader
 from benchmarks.contention.results import ENOUGH, Sample, percentiles
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategies import STRATEGIES
-from benchmarks.contention.strategy import Strategy
+from benchmarks.contention.strategies import STRATEGIES, Strategy
 from benchmarks.shared import machine
 from benchmarks.shared.agents import population
 

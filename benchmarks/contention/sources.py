@@ -1,16 +1,16 @@
 """Where events come from. Lag counts from when an event was due to when readers can see it."""
 
 import bisect
-import multiprocessing
 import threading
 import time
 from typing import NamedTuple
 
-from benchmarks.contention import events, sender
+from benchmarks.contention import events, transactions
 from benchmarks.contention.events import Changes, Event
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategy import Strategy
+from benchmarks.contention.strategies import Strategy
 from benchmarks.shared.database import PATIENCE, parse_remote
+from benchmarks.shared.sender import Sender
 from rwcache.ovn._client import schema as _schema
 from rwcache.ovn._client.link import Link
 from rwcache.ovn._follow.follower import Follower
@@ -56,6 +56,7 @@ class Memory(Source):
         for event in self._events:  # by chassis, so that its events stay in order
             self._shares[event.chassis.number % cell.writers].append((event, event.changes()))
         self._threads: list[threading.Thread] = []
+        self._begin = cell.writers_begin
 
     def start(self, origin: float) -> None:
         for share in self._shares:
@@ -63,7 +64,7 @@ class Memory(Source):
             self._threads[-1].start()
 
     def _write(self, share: list[tuple[Event, Changes]], origin: float) -> None:
-        dues = [event.due for event, _ in share]
+        dues = [max(event.due, self._begin) for event, _ in share]
         done = 0
         while done < len(share):
             now = time.monotonic() - origin
@@ -89,24 +90,17 @@ class Ovsdb(Source):
         super().__init__(cell, strategy)
         self._origin = 0.0
         self._complete = threading.Event()
-        self._pipe, theirs = multiprocessing.Pipe()
-        self._sender = multiprocessing.get_context("fork").Process(
-            target=sender.send, args=(remote, cell, theirs, self._pipe)
-        )
-        self._sender.start()  # while this process still has one thread
-        theirs.close()
+        self._sender = Sender(remote, lambda: transactions.plan(remote, cell))
         deadline = time.monotonic() + PATIENCE
         self._link = Link(parse_remote(remote), _schema.SOUTHBOUND, deadline, probe_interval=0)
-        self._feed = Follower(
-            self._link.connection, {"agents": AgentSource(_DOWN_AFTER)}, self._apply
-        )
+        followed = {"agents": AgentSource(_DOWN_AFTER)}
+        self._feed = Follower(self._link.connection, followed, self._apply)
         self._link.start(deadline)
         self._feed.wait_for_load(PATIENCE)
-        self._pipe.recv()
 
     def _apply(self, batch: Batch) -> None:
         changes = {k: v for update in batch.updates.values() for k, v in update.changes.items()}
-        self._strategy.apply({key: each for key, each in changes.items() if key != sender.MARKER})
+        self._strategy.apply({k: v for k, v in changes.items() if k != transactions.MARKER})
         if self._origin:  # the first load has the serial numbers of earlier runs
             serials = (int(agent.description or 0) for agent in changes.values() if agent)
             committed = max(serials, default=0)
@@ -116,12 +110,11 @@ class Ovsdb(Source):
 
     def start(self, origin: float) -> None:
         self._origin = origin
-        self._pipe.send(origin)
+        self._sender.start(origin)
 
     def finish(self) -> None:
-        commits = zip(self._events, self._pipe.recv(), strict=True)
+        commits = zip(self._events, self._sender.finish(), strict=True)
         self.lateness = [Delay(event.due, moment - event.due) for event, moment in commits]
-        self._sender.join()
         if not self._complete.wait(PATIENCE):
             raise RuntimeError("not every event arrived from the database")
         self._feed.close(PATIENCE)

@@ -1,18 +1,24 @@
 """Results in a file. All of a file is checked as it is read, so no later step meets a bad one."""
 
+import functools
 import json
 from pathlib import Path
+from typing import Any, get_args, get_origin, get_type_hints, is_typeddict
 
-from benchmarks.contention import shape
-from benchmarks.contention.results import FORMAT, Document
+from benchmarks.contention.results import FORMAT, Document, Seed
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import API
 
 _MOST_BYTES = 500_000_000
+_LARGEST = 10**15  # every figure and count lies between 0 and this
+_NAMES = {dict: "an object", list: "a list", str: "text", bool: "true or false"}
+_NAMES |= {int: "a whole number", float: "a number"}
+_fields = functools.cache(get_type_hints)
 
 
-def save(document: Document, path: Path) -> None:
-    path.write_text(json.dumps(document) + "\n", encoding="utf-8")
+def save(document: Document, path: Path | None) -> None:
+    if path:
+        path.write_text(json.dumps(document) + "\n", encoding="utf-8")
 
 
 def load(path: Path) -> Document:
@@ -25,7 +31,7 @@ def load(path: Path) -> Document:
         found: Document = json.loads(data, parse_float=_number)  # any UTF, with or without a BOM
         if isinstance(found, dict) and found.get("format", FORMAT) != FORMAT:
             raise ValueError(f"it has format {found['format']!r:.20}, and we read only {FORMAT}")
-        shape.check(found, Document)
+        _check_types(found, Document)
         _check_what_types_cannot(found)
     except (json.JSONDecodeError, UnicodeDecodeError) as error:
         reason = f"it is not JSON ({error})"
@@ -42,6 +48,24 @@ def _number(text: str) -> float:
     """To JSON, 4.0 is as whole a number as 4."""
     value = float(text)
     return int(value) if value.is_integer() else value
+
+
+def _check_types(value: Any, hint: Any, place: str = "$") -> None:
+    """Raise a ValueError that names the place of the first fault. Unknown keys are let be."""
+    kind = dict if is_typeddict(hint) else int if hint is Seed else get_origin(hint) or hint
+    if type(value) is not kind and (type(value), kind) != (int, float):
+        raise ValueError(f"{place} is not {_NAMES[kind]}")
+    if hint in (int, float) and not 0 <= value <= _LARGEST:
+        raise ValueError(f"{place} is not between 0 and {_LARGEST:,}")
+    if is_typeddict(hint):
+        for key, field in _fields(hint).items():
+            if key in value:
+                _check_types(value[key], field, f"{place}.{key}")
+            elif key in hint.__required_keys__:
+                raise ValueError(f"{place} lacks {key}")
+    elif kind in (dict, list):
+        for index, item in value.items() if kind is dict else enumerate(value):
+            _check_types(item, get_args(hint)[-1], f"{place}[{index!r:.40}]")
 
 
 def _check_what_types_cannot(document: Document) -> None:

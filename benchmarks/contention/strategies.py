@@ -7,7 +7,7 @@ import importlib.util
 import platform
 import threading
 import time
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from contextlib import AbstractContextManager
 from typing import TypeVar
 
@@ -15,11 +15,40 @@ from oslo_concurrency import lockutils
 from readerwriterlock import rwlock
 
 from benchmarks.contention.events import Changes
-from benchmarks.contention.strategy import Body, Strategy
-from rwcache import Agent, AgentRegistry, RWCache, RWLock
+from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
 
 T = TypeVar("T")
+Body = Callable[[Iterable[Agent]], T]
 Side = Callable[[], AbstractContextManager[object]]
+
+
+def _first_gateway(agents: Iterable[Agent]) -> Agent | None:
+    gateway = AgentType.GATEWAY
+    for agent in agents:
+        if agent.type is gateway:
+            return agent
+    return None
+
+
+class Strategy:
+    """What readers and writers ask of the table."""
+
+    def loop(self, body: Body[T]) -> T:
+        """Run `body` on all the agents."""
+        raise NotImplementedError
+
+    def get(self, agent_id: str) -> Agent | None:
+        raise NotImplementedError
+
+    def apply(self, changes: Changes) -> None:
+        """Apply one or more whole transactions."""
+        raise NotImplementedError
+
+    def first_gateway(self) -> Agent | None:
+        return self.loop(_first_gateway)
+
+    def on_host(self, host: str) -> list[Agent]:
+        return self.loop(lambda agents: [agent for agent in agents if agent.host == host])
 
 
 def _apply(table: MutableMapping[str, Agent], changes: Changes) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.strategy import Strategy
+from benchmarks.contention.strategies import Body, Strategy
 from benchmarks.shared.agents import Chassis
 from rwcache import Agent
 
@@ -40,16 +40,8 @@ def _add_up_later(agents: Iterable[Agent]) -> int:
     return add_up(agents)
 
 
-def _late_scan(strategy: Strategy, _key: str) -> bool:
-    return strategy.loop(_add_up_later) == 0
-
-
-def _scan(strategy: Strategy, _key: str) -> bool:
-    return strategy.loop(add_up) == 0
-
-
-def _slow_scan(strategy: Strategy, _key: str) -> bool:
-    return strategy.loop(_add_up_with_pauses) == 0
+def _scan(body: Body[int]) -> Callable[[Strategy, str], bool]:
+    return lambda strategy, _key: strategy.loop(body) == 0
 
 
 def _first_match(strategy: Strategy, _key: str) -> bool:
@@ -67,12 +59,12 @@ def _by_host(strategy: Strategy, host: str) -> bool:
 
 
 WORKLOADS: dict[str, Callable[[Strategy, str], bool]] = {
-    "scan": _scan,
+    "scan": _scan(add_up),
     "first-match": _first_match,
     "by-id": _by_id,
     "by-host": _by_host,
-    "slow-scan": _slow_scan,
-    "late-scan": _late_scan,
+    "slow-scan": _scan(_add_up_with_pauses),
+    "late-scan": _scan(_add_up_later),
 }
 DESCRIPTIONS = {
     API: "requests on a schedule, 80% by id, 10% by host and 10% full scans",
@@ -100,7 +92,8 @@ def requests(cell: Cell) -> list[Request]:
     """They arrive at random moments, as those of independent clients do, and so at times bunch."""
     chance = random.Random(f"{cell.seed}/requests")
     found = []
-    for begin, length in ((0, cell.warm_up), (cell.warm_up, cell.duration)):
+    warm_up = cell.readers_begin, cell.warm_up - cell.readers_begin
+    for begin, length in (warm_up, (cell.warm_up, cell.duration)):
         count = max(round(cell.requests * length), 1)
         for workload in itertools.islice(itertools.cycle(_API_MIX), count):
             key = key_for(workload, Chassis(chance.randrange(cell.chassis)))

@@ -1,3 +1,3 @@
 """The speed of the OVN feed and the mirror, on a real database."""
 
-import rwcache.ovn  # noqa: F401  # first, since it imports python-ovs without eventlet's warnings
+import benchmarks.shared  # noqa: F401 - first, for the order of its imports

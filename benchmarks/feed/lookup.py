@@ -1,17 +1,18 @@
 """The ports of one chassis: a mirror's index beside ovsdbapp's db_find_rows."""
 
+import gc
 import time
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from uuid import UUID
 
-from ovsdbapp.backend.ovs_idl import connection, idlutils
+from ovsdbapp.backend.ovs_idl import connection
 from ovsdbapp.schema.ovn_southbound.impl_idl import OvnSbApiIdlImpl
 
-from benchmarks.shared.database import PATIENCE, bind_ports
+from benchmarks.shared.database import PATIENCE, bind_ports, schema_of
 from benchmarks.shared.processes import in_fresh_process
 from benchmarks.shared.scoreboard import Row, compare
-from benchmarks.shared.timing import typical
 from rwcache import ovn
 from rwcache.ovn.sandbox import Sandbox
 
@@ -41,14 +42,13 @@ def _mirror(sb: str, chassis: UUID) -> _Result:
     with ovn.mirror(sb, {"Port_Binding": table}, timeout=PATIENCE) as replica:
         load, ports = time.perf_counter() - start, replica["Port_Binding"]
         found = {row.logical_port for row in ports.lookup("chassis", chassis)}
-        return _Result(load, typical(lambda: ports.lookup("chassis", chassis)), found)
+        return _Result(load, _typical(lambda: ports.lookup("chassis", chassis)), found)
 
 
 def _ovsdbapp(sb: str, chassis: UUID) -> _Result:
     start = time.perf_counter()
-    helper = idlutils.get_schema_helper(sb, "OVN_Southbound")
-    helper.register_columns("Port_Binding", _COLUMNS)
-    helper.register_columns("Chassis", ["name"])  # or the reference could not be read
+    # Without the table Chassis, the reference could not be read.
+    helper = schema_of(sb, {"Port_Binding": _COLUMNS, "Chassis": ["name"]})
     api = OvnSbApiIdlImpl(connection.Connection(connection.OvsdbIdl(sb, helper), PATIENCE))
     load = time.perf_counter() - start
 
@@ -56,4 +56,13 @@ def _ovsdbapp(sb: str, chassis: UUID) -> _Result:
         command = api.db_find_rows("Port_Binding", ("chassis", "=", chassis))
         return {row.logical_port for row in command.execute(check_error=True)}
 
-    return _Result(load, typical(find), find())
+    return _Result(load, _typical(find), find())
+
+
+def _typical(call: Callable[[], object]) -> float:
+    """The median time of a call, over about a second but at least three calls."""
+    calls = timeit.Timer(call, setup=gc.enable)
+    first = calls.timeit(1)
+    count = max(int(0.02 / first), 1)
+    times = calls.repeat(max(min(int(1 / (count * first)), 25), 3), count)
+    return sorted(times)[len(times) // 2] / count

@@ -4,21 +4,20 @@ import gc
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from typing import Any
 from uuid import UUID
 
 from ovs.db import idl
 from ovsdbapp.backend.ovs_idl import idlutils
 
-from benchmarks.shared.database import PATIENCE, PORTS_A_CHASSIS, bind_ports, parse_remote
+from benchmarks.shared import database
+from benchmarks.shared.database import PATIENCE, PORTS_A_CHASSIS, bind_ports
 from benchmarks.shared.processes import in_fresh_process
 from benchmarks.shared.scoreboard import Row, compare
 from benchmarks.shared.text import duration, megabytes, number
 from rwcache import ovn
-from rwcache.ovn._client.jsonrpc import Client
 from rwcache.ovn.sandbox import Sandbox
 
-_DATABASE, _TABLE = "OVN_Southbound", "Port_Binding"
+_TABLE = "Port_Binding"
 _COLUMNS = ["logical_port", "chassis", "datapath", "type", "up"]
 _PAIRS = 5
 _CHANGES = 200
@@ -38,14 +37,15 @@ def measure(ports: int) -> Iterator[Row]:
         elsewhere = in_fresh_process(_cpu_for_others, *place)
     share, against = f"{min(PORTS_A_CHASSIS, ports)} of {ports:,} ports", "IDL, same conditions"
     yield compare(f"CPU to load {share}", against, starts)
-    figures = f"{megabytes(ours)} / {megabytes(theirs)}"
-    yield Row("memory for those", against, figures, f"{number(ours / theirs)}x as large")
+    yield _sizes("memory for those", against, ours, theirs)
     yield Row("CPU for a change elsewhere", "", duration(elsewhere))
     first, last = in_fresh_process(_reload, ports // 2)
-    figures, result = f"{megabytes(last)} / {megabytes(first)}", f"{number(last / first)}x as large"
-    yield Row(
-        f"memory after {_RELOADS} reloads of {ports // 2:,}", "the first load", figures, result
-    )
+    yield _sizes(f"memory after {_RELOADS} reloads of {ports // 2:,}", "one load", last, first)
+
+
+def _sizes(work: str, against: str, ours: int, theirs: int) -> Row:
+    figures = f"{megabytes(ours)} / {megabytes(theirs)}"
+    return Row(work, against, figures, f"{number(ours / theirs)}x as large")
 
 
 def _mirror(sb: str, chassis: UUID) -> ovn.Mirror:
@@ -56,9 +56,7 @@ def _mirror(sb: str, chassis: UUID) -> ovn.Mirror:
 
 
 def _idl(sb: str, chassis: UUID) -> idl.Idl:
-    helper = idlutils.get_schema_helper(sb, _DATABASE)
-    helper.register_columns(_TABLE, _COLUMNS)
-    replica = idl.Idl(sb, helper)
+    replica = idl.Idl(sb, database.schema_of(sb, {_TABLE: _COLUMNS}))
     replica.cond_change(_TABLE, [["chassis", "==", ["uuid", str(chassis)]]])
     idlutils.wait_for_change(replica, PATIENCE)
     _check(len(replica.tables[_TABLE].rows))
@@ -78,20 +76,15 @@ def _cpu(start: Start, sb: str, chassis: UUID) -> float:
 
 def _cpu_for_others(sb: str, chassis: UUID) -> float:
     """Of the mirror's threads, for each change to a port that is not the chassis's."""
-
-    def transact(verb: str, column: str, function: str, value: object, **more: object) -> Any:
-        operation = {"op": verb, "table": _TABLE, "where": [[column, function, value]], **more}
-        return client.call("transact", _DATABASE, operation)[0]
-
-    with _mirror(sb, chassis) as replica, Client(parse_remote(sb)[0], PATIENCE) as client:
-        others = transact("select", "chassis", "!=", ["uuid", str(chassis)], columns=["_uuid"])
-        ports = [row["_uuid"] for row in others["rows"][:_CHANGES]]
+    rows = database.rows_of(sb, _TABLE, "chassis")
+    others = [row["_uuid"] for row in rows if row["chassis"][1] != str(chassis)][:_CHANGES]
+    changes = [database.by_uuid("update", _TABLE, port, row={"up": True}) for port in others]
+    with _mirror(sb, chassis) as replica:
         replica.sync()
         time.sleep(0.1)  # for its thread to go back to sleep
         began = time.process_time() - time.thread_time()
-        for port in ports:
-            transact("update", "_uuid", "==", port, row={"up": True})
-        return max(time.process_time() - time.thread_time() - began, 0) / max(len(ports), 1)
+        database.transact(sb, *changes)
+        return max(time.process_time() - time.thread_time() - began, 0) / max(len(changes), 1)
 
 
 def _live() -> int:

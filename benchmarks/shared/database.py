@@ -1,13 +1,16 @@
 """A real database that holds the made-up site."""
 
 import contextlib
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 from uuid import UUID
 
 from ovs.db import idl
 from ovsdbapp.backend.ovs_idl import idlutils
 
 from benchmarks.shared.agents import Chassis
+from rwcache.ovn._client import jsonrpc
 from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client.schema import SOUTHBOUND
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
@@ -15,19 +18,43 @@ from rwcache.ovn.sandbox import ChassisChanges, Sandbox
 PATIENCE = 600.0  # seconds; a benchmark waits this long before it gives up
 PORTS_A_CHASSIS = 50
 
+Operation = Mapping[str, object]
+
+
+def wait_until(done: Callable[[], object], what: str, pause: float) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not done():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"gave up waiting for {what}")
+        time.sleep(pause)
+
 
 def parse_remote(remote: str) -> list[_remotes.Remote]:
     return _remotes.parse(remote, 0, _remotes.TlsFiles())
 
 
-def bare_replica(sb: str) -> idl.Idl:
-    """python-ovs alone, monitoring the same columns as we do."""
+def transact(sb: str, *transactions: Operation) -> list[Any]:
+    """Commit each operation by itself, and return the results."""
+    with jsonrpc.Client(parse_remote(sb)[0], PATIENCE) as client:
+        return [client.call("transact", SOUTHBOUND.name, each)[0] for each in transactions]
+
+
+def rows_of(sb: str, table: str, *columns: str) -> list[dict[str, Any]]:
+    query = {"op": "select", "table": table, "where": [], "columns": ["_uuid", *columns]}
+    return list(transact(sb, query)[0]["rows"])
+
+
+def by_uuid(verb: str, table: str, uuid: object, **more: object) -> Operation:
+    """To find a row by its name, the server would scan the table, and so fall behind."""
+    return {"op": verb, "table": table, "where": [["_uuid", "==", uuid]], **more}
+
+
+def schema_of(sb: str, tables: Mapping[str, Iterable[str]]) -> idl.SchemaHelper:
+    """For python-ovs alone, so that it monitors these columns as we do."""
     helper = idlutils.get_schema_helper(sb, SOUTHBOUND.name)
-    for table, columns in SOUTHBOUND.columns.items():
+    for table, columns in tables.items():
         helper.register_columns(table, list(columns))
-    replica = idl.Idl(sb, helper)
-    idlutils.wait_for_change(replica, PATIENCE)
-    return replica
+    return helper
 
 
 def add_chassis(changes: ChassisChanges, chassis: Chassis) -> None:

@@ -1,9 +1,29 @@
-"""Types for argparse. Use them with `rwcache._terminal.Parser`, whose errors are one line."""
+"""What the commands share: the types of their flags, and how they end."""
 
 import argparse
+import io
 import os
+import signal
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+from rwcache._terminal import Parser, stop_printing
+from rwcache.ovn import OvnError
+
+
+def run(parser: Parser, command: Callable[[argparse.Namespace], None]) -> None:
+    """A bad flag, a bad file or a server that fails ends the process with one line."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a stored file can hold any text
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        command(parser.parse_args())
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        sys.exit(stop_printing())
+    except (OSError, ValueError, OvnError) as error:
+        parser.error(str(error))
 
 
 def within(kind: Callable[[str], float], most: float) -> Callable[[str], float]:

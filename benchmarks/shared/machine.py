@@ -1,5 +1,6 @@
 """Facts about the machine, and whether it was quiet enough."""
 
+import contextlib
 import os
 import platform
 import statistics
@@ -11,15 +12,7 @@ from typing import NotRequired, TypedDict
 
 import rwcache
 
-_PACKAGES = (
-    "readerwriterlock",
-    "oslo.concurrency",
-    "ovsdbapp",
-    "ovs",
-    "rwlocker",
-    "cachebox",
-    "neutron",
-)
+_PACKAGES = ("readerwriterlock", "oslo.concurrency", "ovsdbapp", "ovs", "rwlocker", "cachebox")
 _NOISY = 0.25
 
 
@@ -36,10 +29,8 @@ class Machine(TypedDict):
 def describe() -> Machine:
     versions = {}
     for name in _PACKAGES:
-        try:
+        with contextlib.suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
     return {
         "python": platform.python_version(),
         "gil": getattr(sys, "_is_gil_enabled", lambda: True)(),

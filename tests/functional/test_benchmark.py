@@ -18,8 +18,10 @@ from benchmarks.contention import (
     readers,
     results,
     runner,
-    sender,
+    sources,
+    stored,
     strategies,
+    transactions,
     workloads,
 )
 from benchmarks.contention.output import measures, tables, verdict
@@ -38,6 +40,12 @@ SMALL = ("--quick", "--workload", "slow-scan,by-host", "--strategy", "unsafe,cop
 
 def bench(*arguments):
     return python("-m", "benchmarks.contention", *arguments)
+
+
+def parsed(arguments):
+    given = flags.parser().parse_args(arguments.split())
+    flags.complete(given)
+    return given
 
 
 @pytest.mark.parametrize("source", ["memory", "ovsdb"])
@@ -176,7 +184,7 @@ def test_a_run_begins_with_its_verdict_which_is_stored_and_drawn(tmp_path):
     ],
 )
 def test_only_the_plain_run_has_a_verdict_unasked(arguments, sizes):
-    assert list(flags.parse(flags.parser(), arguments.split()).sizes) == sizes
+    assert list(parsed(arguments).sizes) == sizes
 
 
 def test_the_default_run_has_both_of_our_ways_and_the_polite_copy():
@@ -186,7 +194,7 @@ def test_the_default_run_has_both_of_our_ways_and_the_polite_copy():
 def test_the_default_output_is_one_table_in_sixty_lines_and_a_flag_gives_the_rest(tmp_path):
     document = json.loads((ROOT / "tests/data/results-1.0.0.json").read_text())
     like, borne = document["results"][0], next(filter(capacity.is_borne, document["probes"]))
-    grid = flags.parse(flags.parser(), []).grid
+    grid = parsed("").grid
     document["results"] = [like | {"workload": c.workload, "strategy": c.strategy} for c in grid]
     sized = itertools.product(capacity.SIZES, capacity.ROADS)
     document["probes"] = [borne | {"agents": size, "strategy": road} for size, road in sized]
@@ -219,6 +227,33 @@ def test_a_request_is_late_from_when_it_was_due_even_if_it_is_never_served(grace
     assert min(worker.latencies) > 4
 
 
+@pytest.mark.parametrize(
+    ("start", "first_read_ms", "first_event_ms", "first_write_ms"),
+    [("together", 0, 0, 0), ("writers-first", 10, 0, 0), ("quiet", 0, 20, 20), ("stall", 0, 0, 20)],
+)
+def test_the_start_changes_only_the_warm_up(start, first_read_ms, first_event_ms, first_write_ms):
+    cell = parsed(f"--start {start} --agents 40 --duration 0.1 --requests 10000").base
+    assert workloads.requests(cell)[0].due * 1000 == pytest.approx(first_read_ms, abs=1)
+    dues = [event.due for event in events.schedule(cell)]
+    assert dues[0] * 1000 == pytest.approx(first_event_ms)
+    assert sum(due > cell.warm_up - 1e-9 for due in dues) == 100
+
+    writer = sources.Memory(cell, strategies.Copy(population(cell.chassis)))
+    writer.start(time.monotonic())
+    writer.finish()
+    assert min(lag.due + lag.seconds for lag in writer.lags) * 1000 >= first_write_ms - 1e-6
+    with filled_sandbox(cell.chassis) as lab:
+        transactions.reset(lab, cell)
+        due, _ = next(iter(transactions.plan(lab.sb, cell)))
+    assert due * 1000 == pytest.approx(first_write_ms)
+
+
+def test_the_start_is_shown_and_stored(tmp_path):
+    done = bench(*SMALL, "--duration", 0.02, "--start", "stall", "--json", tmp_path / "out.json")
+    assert "start stall;" in " ".join(done.stdout.split()), done.stderr
+    assert stored.load(tmp_path / "out.json")["settings"]["start"] == "stall"
+
+
 def test_a_server_that_cannot_keep_the_schedule_is_reported():
     done = bench(
         *("--source", "ovsdb", "--agents", 20, "--rate", 1e6, "--duration", 0.002),
@@ -241,11 +276,13 @@ def test_the_events_through_a_server_are_those_of_the_schedule():
         expected.apply(event.changes())
     with filled_sandbox(cell.chassis) as lab:
         for _ in range(2):  # the second run meets what the first has left
-            sender.reset(lab, cell)
+            transactions.reset(lab, cell)
             sample = in_fresh_process(runner.measure, cell, lab.sb)
             assert sample["lag_ms"]["p50"] > 0
         with ovn.connect(lab.sb) as site:
-            found = {agent.id: agent.nb_cfg for agent in site.agents if agent.id != sender.MARKER}
+            found = {
+                agent.id: agent.nb_cfg for agent in site.agents if agent.id != transactions.MARKER
+            }
     assert found == {agent.id: agent.nb_cfg for agent in expected.table.values()}
 
 
@@ -314,7 +351,9 @@ def test_the_ratios_are_measured_on_each_form_that_is_built():
     assert len(re.findall(r"\dx", line)) == (2 if built.stdout == "True\n" else 1)
 
 
-@pytest.mark.parametrize("only", ["writes,versions", "ordered", "growth", "scan,late-scan,no-gil"])
+@pytest.mark.parametrize(
+    "only", ["writes,versions", "ordered", "growth,scaling", "scan,late-scan,start,no-gil"]
+)
 def test_the_groups_run(only):
     done = targets("--only", only, "--form", "pure", "--repeats", 1, "--duration", 0.02)
     assert done.returncode == 0, done.stderr
@@ -344,7 +383,7 @@ def test_the_rivals_of_a_sorted_index_give_its_answers():
 
 
 def test_the_thousand_versions_are_of_different_generations():
-    names, _ = growth.cases()
+    names, _ = growth.caches()
     assert len({version.generation for version in names["kept"]}) == 1000
 
 

@@ -1,16 +1,15 @@
 """python -m benchmarks.contention.targets"""
 
 import shutil
-import signal
 import sys
 from argparse import Namespace
 
 from benchmarks.contention.targets import forms, groups
-from benchmarks.contention.targets.trial import Trial
+from benchmarks.contention.targets.cases import Trial
 from benchmarks.shared import machine, scoreboard
-from benchmarks.shared.flags import checkout, names_among, within
+from benchmarks.shared.flags import checkout, names_among, run, within
 from benchmarks.shared.text import say
-from rwcache._terminal import Parser, stop_printing
+from rwcache._terminal import Parser
 
 
 def _parser() -> Parser:
@@ -32,7 +31,11 @@ def _parser() -> Parser:
     return parser
 
 
-def _run(given: Namespace) -> None:
+def main(given: Namespace) -> None:
+    if not shutil.which(given.python):
+        raise ValueError(f"cannot run {given.python!r}")
+    if "baseline" in (given.only or ()) and not given.baseline:
+        raise ValueError("the group baseline needs --baseline")
     facts = machine.describe()
     del facts["accelerated"]
     say(machine.label(facts))
@@ -53,23 +56,5 @@ def _run(given: Namespace) -> None:
         sys.stdout.flush()
 
 
-def main() -> int:
-    parser = _parser()
-    given = parser.parse_args()
-    if not shutil.which(given.python):
-        parser.error(f"cannot run {given.python!r}")
-    if "baseline" in (given.only or ()) and not given.baseline:
-        parser.error("the group baseline needs --baseline")
-    try:
-        _run(given)
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        return stop_printing()
-    except (OSError, ValueError) as error:
-        parser.error(str(error))
-    return 0
-
-
 if __name__ == "__main__":
-    sys.exit(main())
+    run(_parser(), main)

@@ -14,9 +14,8 @@ from pathlib import Path
 
 import rwcache
 from benchmarks.contention.targets import one_thread
-from benchmarks.contention.targets.trial import Trial
+from benchmarks.contention.targets.cases import Timer, Trial, interleave, timer
 from benchmarks.shared.scoreboard import Row, compare
-from benchmarks.shared.timing import Timer, interleave, timer
 
 # The checkout is on the path only while rwcache is imported, for it has benchmarks of its own.
 _START = f"""

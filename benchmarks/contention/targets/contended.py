@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from benchmarks.contention import campaign, strategies
 from benchmarks.contention.results import Result, is_known
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.targets.trial import Trial
+from benchmarks.contention.targets.cases import Trial
 from benchmarks.shared import machine
 from benchmarks.shared.scoreboard import Row, compare
 from benchmarks.shared.text import number
@@ -58,6 +58,16 @@ def on_a_version(workload: str, trial: Trial) -> Iterator[Row]:
 
 def by_id(trial: Trial) -> Iterator[Row]:
     return _duels(Cell(workload="by-id"), trial, (_LOCK, "copy"))
+
+
+def start(trial: Trial) -> Iterator[Row]:
+    """The control is a run whose readers meet a steady stream of writes from their first read."""
+    starts = ("quiet", "writers-first", "stall")
+    for way, text in _WAYS.items():
+        cells = [Cell(strategy=way, start=how, duration=trial.duration) for how in starts]
+        quiet, steady, stall = campaign.run(cells, 2 * trial.repeats - 1).values()
+        yield _lag(f"{text}, after a quiet spell", "steady writes", quiet, steady)
+        yield _lag(f"{text}, after a stall", "steady writes", stall, steady)
 
 
 def without_the_gil(trial: Trial) -> Iterator[Row]:

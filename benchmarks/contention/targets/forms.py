@@ -11,8 +11,8 @@ import subprocess
 import sys
 
 import rwcache
+from benchmarks.contention.targets.cases import Trial
 from benchmarks.contention.targets.groups import GROUPS
-from benchmarks.contention.targets.trial import Trial
 from benchmarks.shared.scoreboard import Row
 from rwcache._terminal import printable
 from rwcache.ovn import OvnError

@@ -4,16 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.contention.targets import (
-    baseline,
-    cases,
-    contended,
-    growth,
-    one_thread,
-    ordered,
-    scaling,
-)
-from benchmarks.contention.targets.trial import Trial
+from benchmarks.contention.targets import baseline, cases, contended, growth, one_thread, ordered
+from benchmarks.contention.targets.cases import Trial
 from benchmarks.feed import acks
 from benchmarks.shared.scoreboard import Row
 
@@ -33,18 +25,19 @@ GROUPS = {
     "writes": Group("two puts, 10,000 keys", partial(cases.measure, one_thread.writes)),
     "uncontended": Group("one thread, 10,000 agents", partial(cases.measure, one_thread.reads)),
     "versions": Group("what a version costs", partial(cases.measure, one_thread.versions)),
-    "growth": Group("many versions, watches and keys", partial(cases.measure, growth.cases)),
+    "growth": Group("many versions, watches and keys", partial(cases.measure, growth.caches)),
     "ordered": Group("a sorted index of 100,000 values", partial(cases.measure, ordered.cases)),
     "scan": Group(f"4 {_LOAD}", contended.scan),
     "slow-scan": Group(f"4 {_LOAD}", partial(contended.on_a_version, "slow-scan")),
     "late-scan": Group(f"4 {_LOAD}", partial(contended.on_a_version, "late-scan")),
     "by-id": Group(f"4 {_LOAD}", contended.by_id),
+    "start": Group(f"the p99 lag by how a run began, 4 {_LOAD}", contended.start),
     "no-gil": Group(f"free-threaded Python, 2 {_LOAD}", contended.without_the_gil),
     "database": Group("a real server with 5,000 chassis", _acks),
-    "scaling": Group("a registry of 100,000 agents", partial(cases.measure, scaling.cases)),
+    "scaling": Group("a registry of 100,000 agents", partial(cases.measure, growth.registries)),
 }
 SETS = {
-    "contended": ("scan", "slow-scan", "late-scan", "by-id"),
+    "contended": ("scan", "slow-scan", "late-scan", "by-id", "start"),
     "all": tuple(name for name in GROUPS if name != "baseline"),
 }
 

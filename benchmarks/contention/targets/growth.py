@@ -1,4 +1,4 @@
-"""Costs that should not grow with the number of versions, watches or keys."""
+"""Costs that should not grow with the number of versions, watches, keys or agents."""
 
 import collections
 import contextlib
@@ -7,7 +7,8 @@ import random
 from collections.abc import Iterator
 
 from benchmarks.contention.targets.cases import Case, Names
-from rwcache import RWCache
+from benchmarks.shared.agents import population
+from rwcache import AgentRegistry, RWCache
 
 _KEYS = 10_000
 _MANY = 1000
@@ -29,7 +30,7 @@ def _undo_a_delete(cache: Cache, key: int) -> None:
         raise InterruptedError
 
 
-def cases() -> tuple[Names, list[Case]]:
+def caches() -> tuple[Names, list[Case]]:
     new, keys = itertools.count(), _shuffled(_KEYS)
     held, watched = _cache(), _cache(_KEYS + _MANY)
     kept = collections.deque([held.version()], maxlen=_MANY)
@@ -41,20 +42,10 @@ def cases() -> tuple[Names, list[Case]]:
     for _ in range(_MANY):  # so that each version is of another generation
         update(held, 100)
         kept.append(held.version())
-    names: Names = {
-        "held": held,
-        "kept": kept,
-        "watched": watched,
-        "watches": [watched.watch(keys=[_KEYS + number]) for number in range(_MANY)],
-        "plain": _cache(),
-        "large": _cache(1_000_000),
-        "large_keys": _shuffled(1_000_000),
-        "small": _cache(),
-        "keys": keys,
-        "new": new,
-        "update": update,
-        "undo": _undo_a_delete,
-    }
+    watches = [watched.watch(keys=[_KEYS + number]) for number in range(_MANY)]
+    plain, small, large, large_keys = _cache(), _cache(), _cache(1_000_000), _shuffled(1_000_000)
+    undo = _undo_a_delete
+    names = dict(locals())
     found = [
         Case(f"{work}, beside 1,000 {what}", "none", put.format(cache), put.format("plain"))
         for cache, what in (("held", "versions"), ("watched", "watches on other keys"))
@@ -65,13 +56,27 @@ def cases() -> tuple[Names, list[Case]]:
     ]
     # The dearest put is a key's first since the newest version. Dropping the oldest counts too.
     renewing = "kept.append(held.version())\nupdate(held, 100)"
-    large, small = "undo(large, next(large_keys))", "undo(small, next(keys))"
-    looping = f"{large}\nnext(iter(large))", f"{small}\nnext(iter(small))"
+    undoing = "undo(large, next(large_keys))", "undo(small, next(keys))"
+    looping = f"{undoing[0]}\nnext(iter(large))", f"{undoing[1]}\nnext(iter(small))"
     return names, [
         *found,
-        Case(
-            "100 puts, and renewing one of 1,000 versions", "none", renewing, "update(plain, 100)"
-        ),
-        Case("undoing a delete, 1,000,000 keys", "10,000 keys", large, small),
+        Case("100 puts, renewing one of 1,000 versions", "none", renewing, "update(plain, 100)"),
+        Case("undoing a delete, 1,000,000 keys", "10,000 keys", *undoing),
         Case("  and then starting a loop", "10,000 keys", *looping),  # which may pay for the order
+    ]
+
+
+def registries() -> tuple[Names, list[Case]]:
+    large, small = population(50_000), population(5000)
+    names: Names = {"large": AgentRegistry(large), "small": AgentRegistry(small), "one": small[7]}
+    # Not one id over and over: without the GIL, that slows down even a plain dict.
+    names["turns"] = itertools.cycle(small[5000:])
+    rewrite = "next(iter({0}))\nwith {0}.write() as txn: txn.put(txn.discard(next(turns).id))"
+    return names, [
+        Case(work, "10,000 agents", statement.format("large"), statement.format("small"))
+        for work, statement in (
+            ("get", "{0}.get(one.id)"),
+            ("find(host=...)", "{0}.find(host=one.host)"),
+            ("a loop, then a write", rewrite),
+        )
     ]

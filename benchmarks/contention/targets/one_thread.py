@@ -15,7 +15,7 @@ from readerwriterlock import rwlock
 from benchmarks.contention import strategies
 from benchmarks.contention.targets.cases import Case, Names
 from benchmarks.shared.agents import population
-from rwcache import Agent, AgentRegistry, RWCache, RWLock
+from rwcache import Agent, RWCache, RWLock
 
 
 def _by_hand(agents: list[Agent]) -> Callable[[str, Agent], None]:
@@ -49,7 +49,6 @@ def writes() -> tuple[Names, list[Case]]:
         "indexed": RWCache(table, indexes={"host": lambda agent: agent.host}),
         "watched": watched,
         "watch": watched.watch(max_backlog=10**9),
-        "registry": AgentRegistry(agents),
         "put": _by_hand(agents),
         "mutex": threading.Lock(),
         "table": table,
@@ -69,9 +68,6 @@ def writes() -> tuple[Names, list[Case]]:
         twice("indexed put, same index key", "by hand", indexed, by_hand),
         twice("indexed put, another index key", "by hand", indexed, by_hand, "moved"),
         twice("put in a transaction", "by hand", "with indexed.write() as t: t[key] = {}", by_hand),
-        twice(
-            "a registry's heartbeat", "by hand", "with registry.write() as t: t.put({})", by_hand
-        ),
         twice("put without an index", "dict, mutex", plain, "with mutex: table[key] = {}"),
         twice("put beside an idle watch", "no watch", "watched[key] = {}", plain),
     ]

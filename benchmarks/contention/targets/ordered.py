@@ -108,18 +108,14 @@ def cases() -> tuple[Names, list[Case]]:
         "lows": itertools.cycle([host.free for host in hosts]),
         **{f"{side}_moves": itertools.cycle(moves) for side in ("ours", "sorted_list", "sqlite")},
     }
+    listed, sqlite = ("SortedList, mutex", "sorted_list"), ("SQLite", "sqlite")
     return names, [
         Case(work, against, call.format("ours"), call.format(rival))
-        for work, against, rival, call in (
-            ("ten values from a range", "SortedList, mutex", "sorted_list", "{0}.ten(next(lows))"),
-            (
-                "a put that moves one",
-                "SortedList, mutex",
-                "sorted_list",
-                "{0}.put(next({0}_moves))",
-            ),
-            ("a transaction on two tables", "SQLite", "sqlite", "{0}.place(next({0}_moves))"),
-            ("a lookup", "SQLite", "sqlite", "{0}.get(next(keys))"),
-            ("ten values from a range", "SQLite", "sqlite", "{0}.ten(next(lows))"),
+        for work, (against, rival), call in (
+            ("ten values from a range", listed, "{0}.ten(next(lows))"),
+            ("a put that moves one", listed, "{0}.put(next({0}_moves))"),
+            ("a transaction on two tables", sqlite, "{0}.place(next({0}_moves))"),
+            ("a lookup", sqlite, "{0}.get(next(keys))"),
+            ("ten values from a range", sqlite, "{0}.ten(next(lows))"),
         )
     ]
