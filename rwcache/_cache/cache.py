@@ -92,7 +92,8 @@ class RWCache(
 
         Loaders that wait for each other get a RuntimeError, wherever a thread, asyncio or an
         executor shows that circle. A caller that the loader has started, but may not be waiting
-        for, calls its own loader after 2 s and stores nothing.
+        for, calls its own loader after 2 s and stores nothing. Without the GIL, a circle through
+        `Thread.join` or `Future.result` cannot be seen safely, so give such a load a `timeout`.
         """
         primitives.check_timeout(timeout)
         value = self.get(key, MISSING)

@@ -58,7 +58,7 @@ class Owner:
             watchers.ended = make_error
             for watcher in watchers.everyone():
                 watcher.end()
-        close_subscriptions(self._source.tables, deadline)
+        close_subscriptions(set(self._source.tables), deadline)
 
 
 def _begin(members: Members, merged: bool, transaction: Transaction) -> object:

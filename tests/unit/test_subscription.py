@@ -10,7 +10,7 @@ import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType, CacheEvent, RWCache
 from rwcache._cache.watching import stream, watchers
-from tests.support import PATIENCE, Interrupt, enter, until
+from tests.support import PATIENCE, Interrupt, enter, python, until
 
 A = Agent("a", AgentType.CONTROLLER, "h", "a")
 
@@ -292,3 +292,19 @@ def test_closing_takes_an_endless_timeout(timeout):
     cache["k"] = 1
     subscription.close(timeout)
     assert events == ["k"]
+
+
+LEFT_OPEN = """
+import atexit, threading, rwcache
+ending = threading.Event()
+atexit.register(ending.set)
+cache = rwcache.RWCache()
+cache.subscribe(lambda event: ending.wait() and print(event.key))
+for key in range(1000):
+    cache[key] = key
+"""
+
+
+def test_the_end_of_the_program_delivers_what_was_committed():
+    done = python("-c", LEFT_OPEN)
+    assert (done.stdout.split(), done.stderr) == (list(map(str, range(1000))), "")

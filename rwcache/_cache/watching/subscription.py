@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import inspect
 import logging
 import math
@@ -9,7 +10,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, Self
 
 from rwcache._cache.callables import refuse_async
@@ -22,6 +23,7 @@ from rwcache._locking import primitives
 
 LOG = logging.getLogger("rwcache.subscription")
 
+_CLOSE_TIME = 5.0
 _A_YEAR = 365 * 86400  # a much longer timeout would overflow in join()
 
 _running: set[Subscription] = set()
@@ -30,7 +32,8 @@ _running: set[Subscription] = set()
 class Subscription:
     """What `subscribe()` gives. Close it, or use it in a `with` block.
 
-    `failures` counts the callbacks that have failed.
+    Those that are still open when the program ends are closed then, within 5 s in all. `failures`
+    counts the callbacks that have failed.
     """
 
     def __init__(self, stream: Stream[Commit[Any]], callback: Callable[[Any], object]) -> None:
@@ -77,7 +80,7 @@ class Subscription:
         if backlog.delivered < serial:
             raise RuntimeError("the subscription was closed before all was delivered")
 
-    def close(self, timeout: float | None = 5.0) -> None:
+    def close(self, timeout: float | None = _CLOSE_TIME) -> None:
         """Deliver what has been committed, for up to `timeout` seconds, and then stop.
 
         What is left then is dropped, with a warning. From the callback itself, it stops at once.
@@ -131,8 +134,15 @@ class Subscription:
         self._begun = 0
 
 
-def close_subscriptions(tables: Iterable[Table], deadline: float) -> None:
+def close_subscriptions(tables: set[Table], deadline: float) -> None:
     """Close those of these tables by that `time.monotonic()`."""
     for subscription in _running.copy():
-        if not set(tables).isdisjoint(subscription._stream.source.tables):
+        if not tables.isdisjoint(subscription._stream.source.tables):
             subscription.close(max(deadline - time.monotonic(), 0))
+
+
+@atexit.register
+def _close_all() -> None:
+    """Their threads are daemons, and would stop with events undelivered and nothing said."""
+    tables = {table for each in _running.copy() for table in each._stream.source.tables}
+    close_subscriptions(tables, time.monotonic() + _CLOSE_TIME)
