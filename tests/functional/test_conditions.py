@@ -2,6 +2,7 @@
 
 import enum
 import json
+import re
 import threading
 import uuid
 
@@ -16,6 +17,8 @@ from tests.functional.helpers import (
     listen,
     outage,
     proxy,
+    select,
+    set_option,
     set_port,
     side_door,
 )
@@ -272,17 +275,42 @@ def test_clients_that_share_a_monitor_do_not_crash_the_server(lab, column, at_st
                 assert replica[PORTS]["a1"].up is up
 
 
-def test_a_new_column_costs_one_load_and_no_reconnect(lab, threads):
+def test_a_new_column_disturbs_neither_the_status_nor_the_other_tables(lab, threads):
     def note(data):
-        sent.append(data)
+        received.append(data)
+        statuses.extend(each.status().connected for each in watched)
         yield data
 
-    wheres, sent = two_hosts(lab), []
-    with proxy(threads, lab.directory / "proxy", lab.sb, up=note) as remote:
-        with ovn.mirror(remote, ports([])) as replica:
-            sent.clear()
-            for where, expected in zip(wheres, ({"a1", "a2"}, {"b1"}), strict=True):
-                replica.set_where(replica[PORTS], where)
-                assert synced(replica) == expected
-    requests = b"".join(sent)
-    assert (requests.count(b"monitor_cond_since"), requests.count(b"get_schema")) == (1, 0)
+    (on_a, _), received, statuses, watched = two_hosts(lab), [], [], []
+    with proxy(threads, lab.directory / "proxy", lab.sb, down=note) as remote:
+        with ovn.connect(remote, tables=ports([])) as site, site.tables.watch() as commits:
+            received.clear()
+            watched.append(site)
+            b1 = next(row["_uuid"][1] for row in select(lab, PORTS) if row["logical_port"] == "b1")
+            for where, keys in ((on_a, {"a1", "a2"}), ([("uuid", "==", b1)], {"a1", "a2", "b1"})):
+                site.tables.set_where(site.tables[PORTS], where)
+                commit = commits.next(PATIENCE)
+                assert {event.key for event in commit.events[PORTS]} == keys
+                assert (commit.events["agents"], commit.merged) == ((), False)
+            assert synced(site.tables) == {"b1"}
+            assert all(statuses)
+    assert b"Chassis_Private" not in b"".join(received)
+
+
+def test_a_transaction_that_both_monitors_report_is_applied_once(lab, threads):
+    """The changes to a map are differences, so a second time would undo the first."""
+
+    def hold_back_the_cancel(data):
+        head, cancel, tail = re.match(rb'(?s)(.*?)(\{[^{]*"monitor_cancel"|$)(.*)', data).groups()
+        yield head
+        if cancel:
+            until(lambda: "a1" in replica[PORTS])
+            set_option(lab, "a", "colour", "red")
+            yield cancel + tail
+
+    (on_a, _), tables = two_hosts(lab), {"Chassis": ovn.Table(["other_config"], key="name")}
+    with proxy(threads, lab.directory / "proxy", lab.sb, up=hold_back_the_cancel) as remote:
+        with ovn.mirror(remote, tables | ports([])) as replica:
+            replica.set_where(PORTS, on_a)
+            assert synced(replica) == {"a1", "a2"}
+            assert replica["Chassis"]["a"].other_config["colour"] == "red"

@@ -6,7 +6,7 @@ the changes that the others have yet to get lack it, and the server reads out of
 """
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from uuid import UUID
 
 from rwcache._locking import primitives
@@ -54,21 +54,29 @@ class Monitor:
         self._types = column_types(schema, wanted, f"the {self.database.name} schema at {remote}")
         self._row_types = {table: RowType(self.columns(table)) for table in wanted}
 
-    def requests(self) -> tuple[Json, bool]:
-        """Return what to ask of a new monitor, and whether it may send only what we have missed.
+    def first_requests(self) -> tuple[Json, bool]:
+        """Return what to ask a new server for, and whether it may send only what we have missed.
 
         A column's type decides what a missing value is, and how to apply a difference. So the rows
         are loaded anew under another schema, as they are under other conditions.
         """
         self._sent = self._conditions()
-        self._monitored = {table: self._needed(table) for table in self._sent}
         basis = self._types, self._sent
         may_resume, self._basis = basis == self._basis, basis
-        requests = {table: [{"columns": columns}] for table, columns in self._monitored.items()}
+        return self.requests(self.rows), may_resume
+
+    def requests(self, to_load: Collection[str]) -> Json:
+        """Return what to ask of a new monitor. Of the other tables it sends only later changes."""
+        requests = {}
         for table, clauses in self._sent.items():
+            self._monitored[table] = self._needed(table)
+            request: Json = {"columns": self._monitored[table]}
             if clauses != ALL_ROWS:
-                requests[table][0]["where"] = clauses
-        return requests, may_resume
+                request["where"] = clauses
+            if table not in to_load:
+                request["select"] = {"initial": False}
+            requests[table] = [request]
+        return requests
 
     def changes(self) -> Json:
         """Return the conditions that the server has yet to be told, by table."""
@@ -96,11 +104,15 @@ class Monitor:
         wanted = self._where.copy().items()
         return {table: conditions.encode(table, each, self._types[table]) for table, each in wanted}
 
-    def load(self, update: Json) -> None:
-        """Replace all rows. Of one that is as it was we keep the old copy, which others share."""
-        formers, self.rows = self.rows, {table: {} for table in self.rows}
-        self.apply(update, ())
+    def load(self, update: Json, tables: Collection[str], listeners: Iterable[Listener]) -> None:
+        """Replace their rows. Of one that is as it was we keep the old copy, which others share."""
+        formers = {table: self.rows[table] for table in tables}
+        self.rows = self.rows | {table: {} for table in tables}
+        self.apply(update, listeners)
         for table, former in formers.items():
+            for listener in listeners:
+                for uuid in former:
+                    listener.note(table, uuid)
             if former:
                 rows = self.rows[table].items()
                 kept = (old if (old := former.get(uuid)) == row else row for uuid, row in rows)

@@ -106,9 +106,6 @@ class Mirror(CacheGroup):
         Rows that no longer match are removed, with events. The conditions hold across reconnects,
         and can be changed during an outage. A bad clause raises SchemaError, or makes `sync` do so
         if no server has been reached yet.
-
-        The first clause on a column that is not mirrored, or on "uuid", loads all the tables again.
-        Meanwhile they stay readable, and `status().connected` is false.
         """
         self._lifetime.check_open()
         cache = self[table]

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Collection, Mapping
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from ovs import jsonrpc, poller, timeval
 from ovs.db import idl
@@ -196,7 +196,7 @@ class OwnIdl(connection.OvsdbIdl):
         self._session.allow_for(len(self.servers))
         rpc = self._session.rpc
         if self.in_sync() and not was_in_sync:
-            rpc.monitor_id = str(self.uuid)
+            rpc.monitor_id, rpc.server_monitor_id = str(self.uuid), str(self.server_monitor_uuid)
             self._patience = FIRST_PATIENCE
             self.servers.forget_errors()
         if rpc is not None and not rpc.status:
@@ -226,18 +226,33 @@ class OwnIdl(connection.OvsdbIdl):
         ticket = self.barrier.asked  # first, so that it follows all conditions that were set before
         if changes := self.monitor.changes():
             if self.monitor.lacks_columns():
-                self.state = self.IDL_S_DATA_MONITOR_COND_SINCE_REQUESTED  # no longer in sync
-                session.Request(self, "monitor_cancel", [str(self.uuid)], self._monitor_anew)
-                return
-            params = [str(self.uuid), str(self.uuid), changes]
-            session.Request(self, "monitor_cond_change", params, self._on_new_conditions)
+                self._replace_monitor(changes)
+            else:
+                params = [str(self.uuid), str(self.uuid), changes]
+                session.Request(self, "monitor_cond_change", params, self._on_new_conditions)
         if ticket > self.barrier.sent:
             self.barrier.send(ticket)
 
-    def _monitor_anew(self, reply: jsonrpc.Message) -> None:
-        """No more updates can come from the former monitor."""
-        self.state = self.IDL_S_SERVER_MONITOR_REQUESTED  # from which python-ovs asks for one
-        self._Idl__send_monitor_request()
+    def _replace_monitor(self, to_load: Collection[str]) -> None:
+        """The new one starts before the old one ends, so that no transaction falls between them.
+
+        A server sends what is due before it reads a request. So by the reply, the old monitor has
+        told us all that came before the new one, and whatever else it says is a repetition.
+        """
+
+        def take_over(reply: jsonrpc.Message) -> None:
+            self._on_new_conditions(reply)
+            if not reply.error:
+                rpc.monitor_id = new
+                self.monitor.load(reply.result[2], to_load, self.listeners.copy())
+                self.change_seqno += 1
+
+        rpc, old = self._session.rpc, str(self.uuid)
+        self.uuid: UUID = uuid4()
+        new = str(self.uuid)
+        params = [self.database(), new, self.monitor.requests(to_load), _FROM_SCRATCH]
+        session.Request(self, "monitor_cond_since", params, take_over)
+        session.Request(self, "monitor_cancel", [old])
 
     def _on_new_conditions(self, reply: jsonrpc.Message) -> None:
         if reply.error:
@@ -310,7 +325,7 @@ class OwnIdl(connection.OvsdbIdl):
 
     def send_request(self, request: jsonrpc.Message) -> Any:
         if request.method.startswith("monitor") and request.params[0] == self.database():
-            if self._schema is not None:  # this is the first monitor on its socket
+            if self._schema is not None:  # or else we are asking again, in an older way
                 if self._schema.result is None:
                     return self._hang_up(f"it does not serve {self.database()} yet")
                 self.monitor.use_schema(self._schema.result, self.remote())
@@ -321,7 +336,7 @@ class OwnIdl(connection.OvsdbIdl):
         return super().send_request(request)
 
     def _fill_in(self, request: jsonrpc.Message) -> None:
-        tables, may_resume = self.monitor.requests()
+        tables, may_resume = self.monitor.first_requests()
         if request.method == "monitor" and any("where" in each for (each,) in tables.values()):
             raise SchemaError("conditions need the ovsdb-server of Open vSwitch 2.12 or later")
         request.params[2] = tables
@@ -350,7 +365,7 @@ class OwnIdl(connection.OvsdbIdl):
                 kind.apply(self._server_rows, UUID(text), change)
         elif self._cleared:
             self._cleared, self._reload = False, True
-            self.monitor.load(update)
+            self.monitor.load(update, self.monitor.rows, ())
         else:  # what we missed while we were away, and what has come right behind it
             self.monitor.apply(update, self.listeners.copy())
 

@@ -73,6 +73,7 @@ class Connection(jsonrpc.Connection):
         self.input = self.inbox.messages  # the base class only asks whether it is empty
         self.opened_at = self.spoke_at = time.monotonic()
         self.monitor_id: str | None = None  # once its first rows have come
+        self.server_monitor_id = ""  # python-ovs's own, of the _Server database
         self.refusal: jsonrpc.Message | None = None  # the last error that the server replied with
         self._socket_lock = threading.RLock()  # `keep_alive` comes from another thread
 
@@ -87,13 +88,17 @@ class Connection(jsonrpc.Connection):
 
     def next_update(self) -> Json:
         """Take the next message if it is an update of our monitor, and return its parameters."""
-        return self.input.popleft()["params"] if self._update_is_next() else None
+        while self._update_is_next():
+            params = self.input.popleft()["params"]
+            if params[0] == self.monitor_id:  # and not one that it has replaced
+                return params
+        return None
 
     def _update_is_next(self) -> bool:
-        if not self.input or self.status:
+        if not self.input or self.status or self.monitor_id is None:
             return False
         message = self.input[0]
-        return message.get("method") in _UPDATES and message["params"][0] == self.monitor_id
+        return message.get("method") in _UPDATES and message["params"][0] != self.server_monitor_id
 
     def recv(self) -> tuple[int, jsonrpc.Message | None]:
         if self.status or not self.input or self._update_is_next():
