@@ -148,8 +148,9 @@ def test_ports_that_others_serve_are_not_stranded(lab):
         assert b"has an old chassis that is down, and strands nothing" in generate_latest(metrics)
 
 
-def test_an_active_gateway_that_loses_its_bridge_mapping_strands_its_router(lab):
-    lab.add_chassis("gw", **MAPPED)
+@pytest.mark.parametrize("is_flagged", [True, False])
+def test_an_active_gateway_that_loses_its_bridge_mapping_strands_its_router(lab, is_flagged):
+    lab.add_chassis("gw", **MAPPED | {"gateway": is_flagged})
     lab.add_router("edge", ["gw", "live"])
     assert run(lab, "check").returncode == 0
     for mappings in ("other:br-o", ""):
@@ -158,11 +159,17 @@ def test_an_active_gateway_that_loses_its_bridge_mapping_strands_its_router(lab)
     assert "has no bridge mapping for physnet1" in run(lab, "show", "gw").stdout
 
 
-def test_a_router_that_neutron_has_left_without_a_gateway_is_stranded(lab):
+@pytest.mark.parametrize(
+    ("table", "port", "mark"),
+    [
+        ("Logical_Router_Port", "lrp-edge", {"neutron:is_ext_gw": "True"}),
+        ("Logical_Switch_Port", "edge-router", {"neutron:device_owner": "network:router_gateway"}),
+    ],
+)
+def test_a_router_that_neutron_has_left_without_a_gateway_is_stranded(lab, table, port, mark):
     lab.add_router("edge", ["live"])
-    ids = pairs({"neutron:is_ext_gw": "True"})
-    lab.transact(update("Logical_Router_Port", [], external_ids=ids), database="nb")
-    until(lambda: binding(lab, "lrp-edge")["external_ids"] == ids)
+    lab.transact(update(table, named(port), external_ids=pairs(mark)), database="nb")
+    until(lambda: binding(lab, port)["external_ids"] == pairs(mark))
     assert run(lab, "check").returncode == 0
     lab.transact(update("Logical_Router_Port", [], gateway_chassis=refs()), database="nb")
     until(lambda: not binding(lab, "cr-lrp-edge"))
@@ -194,7 +201,9 @@ def test_a_dead_gateway_strands_its_router_once_a_failover_is_overdue(lab, is_bo
     if not is_bound:
         lab.transact(update("Port_Binding", [["logical_port", "==", "cr-lrp-edge"]], **UNBOUND))
     lab.update_chassis("gw", heartbeat=time.time() - 80)
-    assert "CRITICAL - gw strands 1 router (edge); 2 of 3" in run(lab, *check).stdout
+    line = run(lab, *check).stdout
+    assert "CRITICAL - gw strands 1 router (edge);" in line
+    assert (line.count("strands"), "2 of 3 agents down" in line) == (1, True)
     assert "edge; live could take over, but has not" in run(lab, "show", "gw").stdout
     with ovn.connect(lab.sb) as site:
         assert stranded(site) == {"gw": [0, 1], "standby": [0, 0]}
@@ -318,11 +327,42 @@ def test_the_last_standby_of_an_external_port_is_kept(lab):
     assert prunable(lab) == []
     (standby,) = shown(lab, "standby")
     assert standby["external_ports"] == [
-        {"name": "vf", "active": False, "successors": [], "stuck": False}
+        {"name": "vf", "active": False, "successors": [], "missing_networks": [], "stuck": False}
     ]
     assert standby["stranded_ports"] == ["vf"]
     lab.ack("active")
     assert prunable(lab) == ["standby"]
+
+
+def test_an_external_port_is_stranded_without_a_bridge_and_without_a_chassis(lab):
+    controller = lab.start_controller("gw", **MAPPED)
+    physnet = pairs({"network_name": "physnet1"})
+    external = {"type": "external", "ha_chassis_group": refs("group")}
+    never_served = {"type": "external", "ha_chassis_group": refs("empty")}
+    lab.transact(
+        *ha_group("sriov", "gw"),
+        insert("HA_Chassis_Group", "empty", name="empty"),
+        insert("Logical_Switch_Port", "vf", name="vf", **external),
+        insert("Logical_Switch_Port", "idle", name="idle", **never_served),
+        insert("Logical_Switch_Port", "out", name="out", type="localnet", options=physnet),
+        insert("Logical_Switch", "switch", name="provider", ports=refs("vf", "idle", "out")),
+        database="nb",
+    )
+    until(lambda: binding(lab, "vf").get("up") is True)
+    assert run(lab, "check").returncode == 0
+
+    lab.update_controller("gw", {"ovn-bridge-mappings": None})
+    until(lambda: "CRITICAL - gw strands 1 port (vf)" in run(lab, "check").stdout)
+    assert "has no bridge mapping for physnet1" in run(lab, "show", "gw").stdout
+
+    controller.stop()
+    assert "CRITICAL - gw strands 1 port (vf); 0 of 1" in run(lab, "check").stdout
+    # Neutron takes a chassis that has gone out of its groups.
+    lab.transact(update("HA_Chassis_Group", named("sriov"), ha_chassis=refs()), database="nb")
+    until(lambda: not select(lab, "HA_Chassis"))
+    assert "CRITICAL - (unclaimed) strands 1 port (vf);" in run(lab, "check", "-t4").stdout
+    with ovn.connect(lab.sb) as site:
+        assert stranded(site) == {"(unclaimed)": [1, 0]}
 
 
 def test_a_chassis_without_the_routers_network_is_no_successor(lab):

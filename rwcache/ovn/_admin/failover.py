@@ -8,7 +8,7 @@ from uuid import UUID
 from rwcache.ovn._admin.impact import FAILOVER_TIME, NO_GATEWAY, UNCLAIMED, ExternalPort, Gateway
 from rwcache.ovn._admin.inventory import Chassis
 from rwcache.ovn._admin.reader import NOTHING, Reader, reference
-from rwcache.ovn._client.values import Row
+from rwcache.ovn._client.values import Json, Row
 
 GATEWAY = "chassisredirect"  # the port of a distributed router that its active gateway claims
 PINNED = "l3gateway"  # the ports of a router that lives on one chassis, and their peers
@@ -45,20 +45,36 @@ def duties(
             successors = tuple(chassis.name for chassis in able if chassis.name != name)
             stuck = owner is holder and _is_long_dead(holder, live)
             router = ids.get("name") or port.logical_port
+            is_cut_off = isinstance(owner, Chassis) and not owner.reaches(needed)
+            missing = tuple(sorted(needed)) if is_cut_off else ()
             if port.type == EXTERNAL:
-                yield owner, ExternalPort(port.logical_port, active, successors, stuck)
+                yield owner, ExternalPort(port.logical_port, active, successors, missing, stuck)
             elif not _serves_only_its_chassis(router, name):
-                is_cut_off = isinstance(owner, Chassis) and not owner.reaches(needed)
-                missing = tuple(sorted(needed)) if is_cut_off else ()
                 names = router, ids.get("name2", ""), port.logical_port
                 yield owner, Gateway(*names, active, successors, missing, stuck)
 
 
+def holders(reader: Reader) -> set[UUID]:
+    """Return the chassis that are active for a router or an external port."""
+    where = (["type", "==", kind] for kind in (GATEWAY, PINNED, EXTERNAL))
+    return {uuid for each in where for uuid in reader.distinct("Port_Binding", "chassis", each)}
+
+
 def unscheduled(reader: Reader) -> Iterator[tuple[Owner, Gateway]]:
     """Neutron takes a gateway chassis that has gone off its routers, even the last one."""
-    outer = ["external_ids", "includes", ["map", [["neutron:is_ext_gw", "True"]]]]
-    rows = reader.select("Port_Binding", "logical_port options", ["type", "==", "patch"], outer)
+
+    def marked(key: str, value: str, *where: Json) -> list[Row]:
+        mark = ["external_ids", "includes", ["map", [[key, value]]]]
+        patch = ["type", "==", "patch"]
+        return reader.select("Port_Binding", "logical_port options", patch, mark, *where)
+
+    rows = marked("neutron:is_ext_gw", "True")
     names = {row.logical_port for row in rows if "chassis-redirect-port" not in row.options}
+    # An older Neutron marks only the switch's end, which has no NAT addresses without a gateway.
+    rows = marked(
+        "neutron:device_owner", "network:router_gateway", ["nat_addresses", "==", NOTHING]
+    )
+    names |= {row.options["peer"] for row in rows if "peer" in row.options}
     found = _called(reader, {*names, *(f"cr-{name}" for name in names)})
     ports = [found[name] for name in names if name in found and f"cr-{name}" not in found]
     networks = _physical_networks(reader, ports)
@@ -66,13 +82,24 @@ def unscheduled(reader: Reader) -> Iterator[tuple[Owner, Gateway]]:
         yield NO_GATEWAY, gateway
 
 
-def unclaimed(reader: Reader, explained: Container[str]) -> Iterator[tuple[Owner, Gateway]]:
-    """A chassis that could take a gateway over may not do so. `explained` has ports to omit."""
+def unclaimed(
+    reader: Reader, explained: Container[str]
+) -> Iterator[tuple[Owner, Gateway | ExternalPort]]:
+    """A chassis that could take over may not do so, or a group may have been emptied.
+
+    `explained` has ports to omit.
+    """
     unbound = (["chassis", "==", NOTHING], ["type", "==", GATEWAY])
     ports = reader.select("Port_Binding", _COLUMNS, *unbound)
     for gateway in _unserved(reader, [p for p in ports if p.logical_port not in explained]):
         if not _serves_only_its_chassis(gateway.router, ""):
             yield UNCLAIMED, gateway
+    # One that was never up may do without a chassis, as in a cloud that has no gateways.
+    if reader.has("Port_Binding", "up"):
+        lost = (["chassis", "==", NOTHING], ["type", "==", EXTERNAL], ["up", "==", True])
+        for port in reader.select("Port_Binding", _COLUMNS, *lost):
+            if port.ha_chassis_group and port.logical_port not in explained:
+                yield UNCLAIMED, ExternalPort(port.logical_port, False, ())
 
 
 def _unserved(reader: Reader, ports: list[Row]) -> Iterator[Gateway]:

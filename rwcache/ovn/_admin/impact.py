@@ -1,13 +1,13 @@
 """What depends on a chassis, and so what it strands if it stops."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 # The name for ports that have lost their chassis, and do not say which one it was.
 UNKNOWN_HOST = "(unknown host)"
 # And for Neutron's routers that have an external network, and no gateway chassis at all.
 NO_GATEWAY = "(no gateway)"
-# And for routers whose gateway no chassis has taken, although one could.
+# And for other routers and external ports that no chassis holds.
 UNCLAIMED = "(unclaimed)"
 
 FAILOVER_TIME = 60.0  # ample for a failover or a controller's restart, which take a few seconds
@@ -42,12 +42,21 @@ class ExternalPort(NamedTuple):
     name: str
     active: bool
     successors: tuple[str, ...]
+    missing_networks: tuple[str, ...] = ()
     stuck: bool = False
+
+
+_Duty = TypeVar("_Duty", Gateway, ExternalPort)
 
 
 def is_stranded(duty: Gateway | ExternalPort) -> bool:
     """Whether nobody serves it while its chassis is away."""
     return duty.stuck or not duty.successors
+
+
+def _held_in_vain(duties: tuple[_Duty, ...]) -> tuple[_Duty, ...]:
+    held = (each for each in duties if each.active and each.missing_networks)
+    return tuple(each._replace(successors=()) for each in held)
 
 
 class Impact(NamedTuple):
@@ -73,9 +82,8 @@ class Impact(NamedTuple):
 
     @property
     def while_alive(self) -> "Impact":
-        """The routers that it holds and cannot serve. Since it is alive, nobody takes them over."""
-        held = (each for each in self.gateways if each.active and each.missing_networks)
-        return Impact(gateways=tuple(each._replace(successors=()) for each in held))
+        """What it holds and cannot serve. Since it is alive, nobody takes that over."""
+        return Impact((), _held_in_vain(self.gateways), _held_in_vain(self.external_ports))
 
     @property
     def strands(self) -> bool:

@@ -6,13 +6,7 @@ from typing import Literal, NamedTuple
 from uuid import UUID
 
 from rwcache.ovn._admin.reader import Reader
-from rwcache.ovn._site.rows import (
-    BRIDGE_MAPPINGS,
-    CMS_OPTIONS,
-    REMOTE_OPTION,
-    is_set,
-    parse_cms_options,
-)
+from rwcache.ovn._site.rows import BRIDGE_MAPPINGS, REMOTE_OPTION, is_set
 
 Kind = Literal["local", "remote", "vtep"]
 
@@ -30,7 +24,6 @@ class Chassis(NamedTuple):
     has_private_row: bool
     addresses: tuple[Address, ...]
     bridge_mappings: str
-    is_gateway: bool
     heartbeat: float  # when its controller last answered, by its host's clock, or 0
 
     @property
@@ -70,11 +63,8 @@ def read_chassis(reader: Reader) -> list[Chassis]:
         kind: Kind = "remote" if is_set(options, REMOTE_OPTION) else "vtep" if is_vtep else "local"
         own = tuple(sorted(addresses[uuid] for uuid in row.encaps))
         name, mappings = row.name, options.get(BRIDGE_MAPPINGS, "")
-        gateway, _ = parse_cms_options(options.get(CMS_OPTIONS, ""))
         private, beat = name in beats, beats.get(name, 0)
-        found.append(
-            Chassis(row.uuid, name, row.hostname, kind, private, own, mappings, gateway, beat)
-        )
+        found.append(Chassis(row.uuid, name, row.hostname, kind, private, own, mappings, beat))
     return found
 
 

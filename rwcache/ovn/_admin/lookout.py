@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from rwcache.ovn._admin import inventory, trouble
-from rwcache.ovn._admin.impact import FAILOVER_TIME, UNCLAIMED, UNKNOWN_HOST, Gateway, Impact, Port
+from rwcache.ovn._admin.impact import FAILOVER_TIME, UNCLAIMED, UNKNOWN_HOST, Impact
 from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._admin.trouble import Trouble
 from rwcache.ovn._follow.status import Status
@@ -50,7 +50,7 @@ class Lookout:
         self._looked_at = self._rested_at = -math.inf
         self._seen: object = None  # who was there and who was down, for the report
         self._hosts: dict[str, str] = {}  # by chassis. The database forgets this along with it.
-        self._homeless_since: dict[Port | Gateway, float] = {}
+        self._homeless_since: dict[object, float] = {}
 
     def outdate(self) -> None:
         """Have the next look read the ports again."""
@@ -102,16 +102,18 @@ class Lookout:
         """
         now, before, self._homeless_since = time.monotonic(), self._homeless_since, {}
 
-        def has_lasted(item: Port | Gateway) -> bool:
+        def has_lasted(item: object) -> bool:
             self._homeless_since[item] = before.get(item, now if self.report else -math.inf)
             return now - self._homeless_since[item] >= FAILOVER_TIME
 
         kept = []
         for each in troubles:
             if each.host in (UNKNOWN_HOST, UNCLAIMED):
-                ports, gateways, _ = each.impact
+                ports, gateways, external_ports = each.impact
                 each.impact = Impact(
-                    tuple(filter(has_lasted, ports)), tuple(filter(has_lasted, gateways))
+                    tuple(filter(has_lasted, ports)),
+                    tuple(filter(has_lasted, gateways)),
+                    tuple(filter(has_lasted, external_ports)),
                 )
                 if not each.impact.strands:
                     continue

@@ -50,20 +50,30 @@ class Reader:
         where = (["_uuid", "==", reference(uuid)] for uuid in set(uuids))
         return {row.uuid: row for row in self.select_any(table, columns, where)}
 
+    def distinct(self, table: str, column: str, *where: Json) -> set[UUID]:
+        """Return the values of a column of references. The server sends each only once."""
+        operation = {"op": "select", "table": table, "where": where, "columns": [column]}
+        (rows,) = self._transact([operation])
+        return {UUID(row[column][1]) for row in rows if row[column] != NOTHING}
+
     def _select(self, queries: list[tuple[str, str, Json]]) -> list[list[Row]]:
         types = [self._types(table, columns) for table, columns, _ in queries]
         operations = [
             {"op": "select", "table": table, "where": where, "columns": ["_uuid", *columns]}
             for (table, _, where), columns in zip(queries, types, strict=True)
         ]
-        results = self._client.call("transact", SOUTHBOUND.name, *operations) if queries else []
         found = []
-        for columns, result in zip(types, results, strict=True):
+        for columns, rows in zip(types, self._transact(operations), strict=True):
+            create = RowType(columns).create
+            found.append([create(UUID(row["_uuid"][1]), row) for row in rows])
+        return found
+
+    def _transact(self, selects: list[Json]) -> list[list[Json]]:
+        results = self._client.call("transact", SOUTHBOUND.name, *selects) if selects else []
+        for result in results:
             if "error" in result:
                 raise jsonrpc.RpcError(result.get("details", result["error"]))
-            create = RowType(columns).create
-            found.append([create(UUID(row["_uuid"][1]), row) for row in result["rows"]])
-        return found
+        return [result["rows"] for result in results]
 
     def _types(self, table: str, columns: str) -> dict[str, Column]:
         known = self._tables[table]["columns"]

@@ -23,27 +23,35 @@ _Item = Port | Gateway | ExternalPort
 
 
 class Survey(NamedTuple):
-    # By the name of each chassis that was asked about. Any other has only the ports it has lost.
+    # By the name of each chassis that was asked about. Any other may have only a part.
     present: dict[str, Impact]
     absent: dict[str, Impact]  # by what the rows ask for: a host's name or a chassis's
 
 
 def survey(
-    reader: Reader, everyone: list[Chassis], names: Collection[str], is_alive: Callable[[str], bool]
+    reader: Reader,
+    everyone: list[Chassis],
+    names: Collection[str],
+    is_alive: Callable[[str], bool],
+    *,
+    duties_of: Collection[str] = (),
 ) -> Survey:
-    """`is_alive` tells by a chassis's name whether it could take anything over."""
+    """`is_alive` tells by a chassis's name whether it could take anything over.
+
+    Of the chassis in `duties_of`, it finds the routers and external ports, but not the VMs.
+    """
     wanted = {chassis.uuid: chassis for chassis in everyone if chassis.name in names}
+    on_duty = wanted | {chassis.uuid: chassis for chassis in everyone if chassis.name in duties_of}
     live = {chassis.uuid: chassis for chassis in everyone if is_alive(chassis.name)}
     # As OVN reads a request: a chassis's name, or else its host's. Of namesakes, the live one.
     called = {c.host: c for c in (*everyone, *live.values())} | {c.name: c for c in everyone}
 
     items: dict[Chassis | str, set[_Item]] = defaultdict(set)
-    duties = [*failover.duties(reader, wanted, live), *failover.unscheduled(reader)]
+    duties = [*failover.duties(reader, on_duty, live), *failover.unscheduled(reader)]
     explained = {
-        each.port
+        each.port if isinstance(each, Gateway) else each.name
         for owner, each in duties
-        if isinstance(each, Gateway) and is_stranded(each)
-        if isinstance(owner, str) or owner.uuid not in live
+        if is_stranded(each) and (isinstance(owner, str) or owner.uuid not in live)
     }
     duties += failover.unclaimed(reader, explained)
     for owner, item in (*_ports(reader, wanted, called), *duties):

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 from collections.abc import Container, Mapping
 
-from rwcache.ovn._admin import inventory, words
+from rwcache.ovn._admin import failover, inventory, words
 from rwcache.ovn._admin.impact import Impact, combined
 from rwcache.ovn._admin.inventory import Chassis
 from rwcache.ovn._admin.reader import Reader
@@ -99,10 +99,11 @@ def find(
     # A chassis without a private row has no controller that could answer.
     silent = {c.name for c in everyone if c.name in down or c.is_leftover}
     working = {c.name for c in everyone if c.kind == "local"} - silent
-    gateways = [c for c in everyone if c.is_gateway and c.name in working]
-    networks = inventory.physical_networks(reader) if gateways else set()
-    unmapped = {chassis.name for chassis in gateways if chassis.lacks(networks)}
-    found = survey(reader, everyone, silent | unmapped, working.__contains__)
+    holders = failover.holders(reader)
+    active = [c for c in everyone if c.uuid in holders and c.name in working]
+    networks = inventory.physical_networks(reader) if active else set()
+    unmapped = {chassis.name for chassis in active if chassis.lacks(networks)}
+    found = survey(reader, everyone, silent, working.__contains__, duties_of=unmapped)
     troubles: dict[str, Trouble] = {}
 
     def of(name: str) -> Trouble:

@@ -66,15 +66,16 @@ def absence(name: str, everyone: list[Chassis]) -> str:
     if name == NO_GATEWAY:
         return "these routers have an external network, and Neutron gives them no gateway chassis"
     if name == UNCLAIMED:
-        return "no chassis has taken these routers' gateways: can the candidates reach each other?"
+        return "no chassis has taken these: are there candidates, and can they reach each other?"
     if other := lookalike(name, everyone):
         return f"no chassis has exactly this name, but {other.name} has the host name {other.host}"
     return "no chassis has this name: its ovn-controller is stopped, or has never registered"
 
 
 def unmapped(impact: Impact) -> str:
-    networks = sorted({name for each in impact.gateways for name in each.missing_networks})
-    return f"it is an active gateway, but has no bridge mapping for {', '.join(networks)}"
+    duties: list[Gateway | ExternalPort] = [*impact.gateways, *impact.external_ports]
+    networks = sorted({name for each in duties for name in each.missing_networks})
+    return f"it is the active chassis, but has no bridge mapping for {', '.join(networks)}"
 
 
 def leftover(chassis: Chassis) -> str:
