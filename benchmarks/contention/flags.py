@@ -3,7 +3,6 @@
 import argparse
 import dataclasses
 import importlib.util
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from benchmarks.contention import capacity, strategies, workloads
 from benchmarks.contention.settings import MOST_AGENTS, MOST_EVENTS, MOST_THREADS, STARTS, Cell
 from benchmarks.contention.sweeps import SWEEPS
 from benchmarks.contention.workloads import API, DESCRIPTIONS
-from benchmarks.shared.flags import names_among, output_file, within
+from benchmarks.shared.flags import names_among, output_file, program, within
 from rwcache._terminal import Parser
 
 _QUICK = {"agents": 1000, "duration": 0.12, "rate": 250.0, "repeats": 1}
@@ -59,7 +58,7 @@ def parser() -> Parser:
     add("--verdict", action=argparse.BooleanOptionalAction, help=text)
     text = "also print every strategy's figures (default: if you choose strategies)"
     add("--details", action="store_true", help=text)
-    add("--python", action="append", default=[], help="also run under this interpreter")
+    add("--python", type=program, action="append", default=[], help="also run under this Python")
     add("--json", type=output_file, metavar="FILE", help="write the results, with raw samples")
     add("--report", type=output_file, metavar="FILE.html", help="write a page with plots")
     add("--plot", type=output_file, metavar="FILE.png", help="write the main plot alone")
@@ -98,9 +97,6 @@ def complete(given: argparse.Namespace) -> None:
         raise ValueError("--source ovsdb has one writer, the feed's: leave out --writers")
     if (given.report or given.plot) and not importlib.util.find_spec("matplotlib"):
         raise ValueError("plots need matplotlib, which comes with rwcache's extra [bench]")
-    for python in given.python:
-        if not shutil.which(python):
-            raise ValueError(f"cannot run {python!r}")
 
 
 def for_another_python(given: argparse.Namespace) -> list[str]:

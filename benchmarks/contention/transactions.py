@@ -12,13 +12,13 @@ from benchmarks.contention import events
 from benchmarks.contention.events import Event
 from benchmarks.contention.settings import Cell
 from benchmarks.shared.agents import Chassis
-from benchmarks.shared.database import Operation, add_chassis, by_uuid, rows_of
+from benchmarks.shared.database import add_chassis, rows_of
 from benchmarks.shared.sender import Plan
 from rwcache import AgentType
 from rwcache.ovn._site import rows as _rows
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
 from rwcache.ovn.sandbox._chassis import addresses
-from rwcache.ovn.sandbox._operations import ovsdb_map
+from rwcache.ovn.sandbox._operations import Operation, ovsdb_map
 
 MARKER = "marker"
 _METADATA = _rows.PYTHON_AGENTS[AgentType.METADATA]
@@ -59,7 +59,9 @@ class _Transactions:
         return changes.operations
 
     def _at(self, verb: str, table: str, name: str, **more: object) -> Operation:
-        return by_uuid(verb, table, self._uuids[table, name], **more)
+        """To find a row by its name, the server would scan the table, and so fall behind."""
+        where = [["_uuid", "==", self._uuids[table, name]]]
+        return {"op": verb, "table": table, "where": where, **more}
 
 
 def plan(sb: str, cell: Cell) -> Plan:

@@ -10,12 +10,13 @@ from ovs.poller import Poller
 from ovsdbapp.backend.ovs_idl import idlutils
 
 from benchmarks.shared import database
-from benchmarks.shared.database import PATIENCE, by_uuid
+from benchmarks.shared.database import PATIENCE
 from benchmarks.shared.processes import in_fresh_process
 from benchmarks.shared.scoreboard import Row, compare
 from benchmarks.shared.sender import Sender
 from rwcache import ovn
 from rwcache.ovn._client.schema import SOUTHBOUND
+from rwcache.ovn.sandbox._operations import update
 
 _RATES = (200, 1000, 3000)  # acks a second. At the first, each wakes the process anew.
 
@@ -52,10 +53,9 @@ def _storms(sb: str, seconds: float) -> Iterator[_Storm]:
             if row is rows[0]:
                 nb_cfg += 1
             ack = {"nb_cfg": nb_cfg, "nb_cfg_timestamp": int((time.time() + due) * 1000)}
-            plan.append((due, [by_uuid("update", "Chassis_Private", row["_uuid"], row=ack)]))
+            plan.append((due, [update("Chassis_Private", ack, _uuid=row["_uuid"])]))
         yield _Storm(Sender(sb, plan.copy), len(plan), row["name"], nb_cfg)
-    ping = {"op": "update", "table": "SB_Global", "where": [], "row": {"nb_cfg": nb_cfg}}
-    database.transact(sb, ping)
+    database.transact(sb, update("SB_Global", {"nb_cfg": nb_cfg}))
 
 
 def _our_cpu(sb: str, seconds: float) -> list[float]:

@@ -16,6 +16,7 @@ from benchmarks.shared.scoreboard import Row, compare
 from benchmarks.shared.text import duration, megabytes, number
 from rwcache import ovn
 from rwcache.ovn.sandbox import Sandbox
+from rwcache.ovn.sandbox._operations import update
 
 _TABLE = "Port_Binding"
 _COLUMNS = ["logical_port", "chassis", "datapath", "type", "up"]
@@ -78,7 +79,7 @@ def _cpu_for_others(sb: str, chassis: UUID) -> float:
     """Of the mirror's threads, for each change to a port that is not the chassis's."""
     rows = database.rows_of(sb, _TABLE, "chassis")
     others = [row["_uuid"] for row in rows if row["chassis"][1] != str(chassis)][:_CHANGES]
-    changes = [database.by_uuid("update", _TABLE, port, row={"up": True}) for port in others]
+    changes = [update(_TABLE, {"up": True}, _uuid=port) for port in others]
     with _mirror(sb, chassis) as replica:
         replica.sync()
         time.sleep(0.1)  # for its thread to go back to sleep

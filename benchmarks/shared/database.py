@@ -14,11 +14,10 @@ from rwcache.ovn._client import jsonrpc
 from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client.schema import SOUTHBOUND
 from rwcache.ovn.sandbox import ChassisChanges, Sandbox
+from rwcache.ovn.sandbox._operations import Operation, select
 
 PATIENCE = 600.0  # seconds; a benchmark waits this long before it gives up
 PORTS_A_CHASSIS = 50
-
-Operation = Mapping[str, object]
 
 
 def wait_until(done: Callable[[], object], what: str, pause: float) -> None:
@@ -40,13 +39,7 @@ def transact(sb: str, *transactions: Operation) -> list[Any]:
 
 
 def rows_of(sb: str, table: str, *columns: str) -> list[dict[str, Any]]:
-    query = {"op": "select", "table": table, "where": [], "columns": ["_uuid", *columns]}
-    return list(transact(sb, query)[0]["rows"])
-
-
-def by_uuid(verb: str, table: str, uuid: object, **more: object) -> Operation:
-    """To find a row by its name, the server would scan the table, and so fall behind."""
-    return {"op": verb, "table": table, "where": [["_uuid", "==", uuid]], **more}
+    return list(transact(sb, select(table, ["_uuid", *columns]))[0]["rows"])
 
 
 def schema_of(sb: str, tables: Mapping[str, Iterable[str]]) -> idl.SchemaHelper:
@@ -86,5 +79,4 @@ def bind_ports(lab: Sandbox, ports: int) -> UUID:
         for start in range(0, ports, PORTS_A_CHASSIS):
             numbers = range(start, min(start + PORTS_A_CHASSIS, ports))
             changes.add_chassis(f"c{start}", ports=[f"port-{number:031d}" for number in numbers])
-    query = {"op": "select", "table": "Chassis", "where": [["name", "==", "c0"]]}
-    return UUID(lab.transact(query)[0]["rows"][0]["_uuid"][1])
+    return UUID(lab.transact(select("Chassis", ["_uuid"], name="c0"))[0]["rows"][0]["_uuid"][1])

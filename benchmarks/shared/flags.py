@@ -3,6 +3,7 @@
 import argparse
 import io
 import os
+import shutil
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -52,6 +53,12 @@ def names_among(known: Sequence[str]) -> Callable[[str], list[str]]:
         return names
 
     return convert
+
+
+def program(text: str) -> str:
+    if not shutil.which(text):
+        raise argparse.ArgumentTypeError(f"cannot run {text!r}")
+    return text
 
 
 def checkout(text: str) -> Path:

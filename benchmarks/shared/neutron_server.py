@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from benchmarks.shared.mariadb import private_mariadb
 from rwcache.ovn.sandbox import Daemon, Sandbox, _daemons, _programs
+from rwcache.ovn.sandbox._operations import ovsdb_map, update
 
 WORKERS = 2
 _PATIENCE = 300.0
@@ -186,9 +187,8 @@ def has_uwsgi() -> bool:
 
 def set_last_ping(lab: Sandbox, year: int) -> None:
     """Neutron pings as it lists agents, if the last ping is old. A year to come stops that."""
-    ids = ["map", [["neutron:liveness_check_at", f"{year}-01-01T00:00:00+00:00"]]]
-    update = {"op": "update", "table": "NB_Global", "where": [], "row": {"external_ids": ids}}
-    lab.transact(update, database="nb")
+    ids = ovsdb_map({"neutron:liveness_check_at": f"{year}-01-01T00:00:00+00:00"})
+    lab.transact(update("NB_Global", {"external_ids": ids}), database="nb")
 
 
 def _wait_for_log(daemon: Daemon, is_ready: Callable[[str], bool]) -> str:

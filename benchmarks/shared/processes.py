@@ -2,7 +2,6 @@
 
 import multiprocessing
 import signal
-import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
 from typing import TypeVar, TypeVarTuple
@@ -34,5 +33,4 @@ def _answer(
     pipe: Connection, function: Callable[..., object], arguments: tuple[object, ...]
 ) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the parent reports a Ctrl-C
-    warnings.simplefilter("ignore")  # Neutron's and eventlet's, which would bury the table
     pipe.send(function(*arguments))

@@ -9,9 +9,10 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from multiprocessing.connection import Connection
 
-from benchmarks.shared.database import PATIENCE, Operation, parse_remote
+from benchmarks.shared.database import PATIENCE, parse_remote
 from rwcache.ovn._client import jsonrpc
 from rwcache.ovn._client.schema import SOUTHBOUND
+from rwcache.ovn.sandbox._operations import Operation
 
 _MOST_UNANSWERED = 64  # a server stops reading from a client that lets answers pile up
 

@@ -1,13 +1,12 @@
 """python -m benchmarks.contention.targets"""
 
-import shutil
 import sys
 from argparse import Namespace
 
 from benchmarks.contention.targets import forms, groups
 from benchmarks.contention.targets.cases import Trial
 from benchmarks.shared import machine, scoreboard
-from benchmarks.shared.flags import checkout, names_among, run, within
+from benchmarks.shared.flags import checkout, names_among, program, run, within
 from benchmarks.shared.text import say
 from rwcache._terminal import Parser
 
@@ -25,15 +24,13 @@ def _parser() -> Parser:
     add("--repeats", type=within(int, 100), default=usual.repeats, help=text)
     text = f"seconds a contended run (default: {usual.duration})"
     add("--duration", type=within(float, 60), default=usual.duration, help=text)
-    add("--python", default=sys.executable, help="a free-threaded one, for the group no-gil")
+    add("--python", type=program, default=sys.executable, help="a free-threaded one, for no-gil")
     text = "another checkout of rwcache, to time one thread's work in as well"
     add("--baseline", type=checkout, metavar="CHECKOUT", help=text)
     return parser
 
 
 def main(given: Namespace) -> None:
-    if not shutil.which(given.python):
-        raise ValueError(f"cannot run {given.python!r}")
     if "baseline" in (given.only or ()) and not given.baseline:
         raise ValueError("the group baseline needs --baseline")
     facts = machine.describe()

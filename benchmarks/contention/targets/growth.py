@@ -46,20 +46,14 @@ def caches() -> tuple[Names, list[Case]]:
     plain, small, large, large_keys = _cache(), _cache(), _cache(1_000_000), _shuffled(1_000_000)
     undo = _undo_a_delete
     names = dict(locals())
-    found = [
-        Case(f"{work}, beside 1,000 {what}", "none", put.format(cache), put.format("plain"))
-        for cache, what in (("held", "versions"), ("watched", "watches on other keys"))
-        for work, put in (
-            ("put to one key", "{}[7] = next(new)"),
-            ("put to each key in turn", "{}[next(keys)] = next(new)"),
-        )
-    ]
+    put = "{}[next(keys)] = next(new)".format
     # The dearest put is a key's first since the newest version. Dropping the oldest counts too.
     renewing = "kept.append(held.version())\nupdate(held, 100)"
     undoing = "undo(large, next(large_keys))", "undo(small, next(keys))"
     looping = f"{undoing[0]}\nnext(iter(large))", f"{undoing[1]}\nnext(iter(small))"
     return names, [
-        *found,
+        Case("put to each key in turn, beside 1,000 versions", "none", put("held"), put("plain")),
+        Case("the same, beside 1,000 watches on other keys", "none", put("watched"), put("plain")),
         Case("100 puts, renewing one of 1,000 versions", "none", renewing, "update(plain, 100)"),
         Case("undoing a delete, 1,000,000 keys", "10,000 keys", *undoing),
         Case("  and then starting a loop", "10,000 keys", *looping),  # which may pay for the order

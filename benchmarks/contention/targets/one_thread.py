@@ -97,14 +97,10 @@ def reads() -> tuple[Names, list[Case]]:
     }
     if importlib.util.find_spec("cachebox"):
         names["box"] = importlib.import_module("cachebox").Cache(0, table)  # 0: no size limit
-    if importlib.util.find_spec("ft_utils"):
-        ft = importlib.import_module("ft_utils.synchronization")
-        names["ft"] = ft.RWReadContext(ft.RWLock())
     read, bare, locked = "with lock.read(): pass", "with mutex: pass", "with mutex: table[key]"
     return names, [
         Case("lock.read()", "threading.Lock", read, bare),
         Case("lock.read()", "readerwriterlock", read, "with fair: pass"),
-        Case("lock.read()", "ft-utils", read, "with ft: pass" if "ft" in names else None),
         Case("lock.write()", "threading.Lock", "with lock.write(): pass", bare),
         Case("cache[k]", "cachebox", "cache[key]", "box[key]" if "box" in names else None),
         Case("one key in read()", "dict, mutex", "with cache.read() as view: view[key]", locked),
