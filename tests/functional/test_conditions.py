@@ -131,13 +131,15 @@ BAD = [
     (("name", "<", "a"), "order"),
     (("name", "==", 1), "no string"),
     (("name", "==", None), "expected"),
-    (("name", "==", ["a", "b"]), "expected"),
+    (("name", "==", ["a", "b"]), "a clause for each"),
     (("name", "==", "\0"), "can hold"),
     (("name", "==", "\ud800"), "can hold"),
     (("count", "==", 10), "range"),
     (("count", "==", True), "no integer"),
     (("maybe", "==", 2**63), "can hold"),
     (("maybe", "<", None), "expected"),
+    (("maybe", "excludes", None), "every row"),
+    (("words", "includes", None), "every row"),
     (("real", "==", float("nan")), "can hold"),
     (("id", "==", "hv1"), "UUID"),
     (("colour", "==", "green"), "allowed"),
@@ -164,6 +166,7 @@ def test_every_function_and_kind_of_value(lab):
     with start(None) as replica:
         row = replica["T"]["é"]
         more = [(("uuid", "!=", row.uuid), "z"), (("pairs", "==", row.pairs), "é")]
+        more.append((("uuid", "==", row), "é"))
         for clause, name in GOOD + more:
             replica.set_where("T", [clause])
             replica.sync(PATIENCE)

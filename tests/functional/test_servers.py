@@ -41,6 +41,14 @@ def test_a_load_over_a_slow_link_keeps_its_connection(slow_link):
         assert len(replica["Port_Binding"]) == 50
 
 
+@pytest.mark.parametrize("clause", [("logical_port", "!=", ""), ("type", "==", "")])
+def test_so_do_the_rows_that_new_conditions_bring(slow_link, clause):
+    with ovn.mirror(slow_link, {"Port_Binding": ovn.Table(["logical_port"], where=[])}) as replica:
+        replica.set_where("Port_Binding", [clause])
+        replica.sync(PATIENCE)
+        assert len(replica["Port_Binding"]) == 50
+
+
 def test_so_does_a_single_question(slow_link):
     query = {"op": "select", "table": "Port_Binding", "where": [], "columns": ["logical_port"]}
     with Client(parse(slow_link, 0, TlsFiles())[0], PATIENCE) as client:

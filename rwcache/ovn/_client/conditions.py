@@ -6,7 +6,7 @@ from uuid import UUID
 
 from ovs.db import data, error, types
 
-from rwcache.ovn._client.values import UUID_NAMES, Json, is_storable
+from rwcache.ovn._client.values import UUID_NAMES, Json, Row, is_storable
 from rwcache.ovn.errors import SchemaError
 
 Clause = tuple[str, str, Any]
@@ -16,6 +16,7 @@ ALL_ROWS: Json = [True]
 _NO_ROWS: Json = [False]
 _ORDERINGS = ("<", "<=", ">", ">=")
 _FUNCTIONS = ("==", "!=", *_ORDERINGS, "includes", "excludes")
+_SHAPE = 'where must be None or a list of clauses, such as [("name", "==", "hv1")]'
 _SETS = (tuple, list, Set)
 _INTEGERS = range(-(2**63), 2**63)
 
@@ -24,13 +25,12 @@ def copied(where: Iterable[Clause] | None) -> Where:
     """Return clauses that the caller can no longer change. Raise TypeError on another shape."""
     if where is None:
         return None
-    shape = "where must be None or a list of (column, function, value)"
     if isinstance(where, str | Mapping) or not isinstance(where, Iterable):
-        raise TypeError(f"{shape}, not {where!r}")
+        raise TypeError(f"{_SHAPE}, not {where!r}")
     clauses = []
     for clause in where:
         if not isinstance(clause, tuple | list) or len(clause) != 3:
-            raise TypeError(f"{shape}, but it has {clause!r}")
+            raise TypeError(f"{_SHAPE}, but {clause!r} is no clause")
         column, function, value = clause
         if isinstance(value, Mapping):
             value = dict(value)
@@ -74,6 +74,8 @@ def _operand(kind: types.Type, function: str, value: object) -> Json:
             raise ValueError("only a column of one number has an order")
         kind.n_min = 1
     elif function in ("includes", "excludes") and not kind.is_scalar():
+        if value is None:
+            raise ValueError("every row would match: compare with == or != instead")
         kind.n_min = 0
         if function == "excludes":
             kind.n_max = _INTEGERS[-1]
@@ -85,15 +87,16 @@ def _operand(kind: types.Type, function: str, value: object) -> Json:
         given = value if isinstance(value, tuple) else () if value is None else (value,)
         tag, members = "set", [_atom(kind.key, member) for member in given]
     if not kind.n_min <= len(members) <= kind.n_max:
-        raise ValueError(f"expected {kind.toEnglish()}")
+        advice = ", so write a clause for each value" if len(members) > kind.n_max else ""
+        raise ValueError(f"expected {kind.toEnglish()}{advice}")
     data.Datum.from_json(kind, [tag, members])  # which knows the schema's ranges and choices
     return [tag, members]
 
 
 def _atom(base: types.BaseType, value: object) -> Json:
     kind = base.type
-    if kind == types.UuidType and isinstance(value, UUID | str):
-        return ["uuid", str(UUID(str(value)))]
+    if kind == types.UuidType and isinstance(value, UUID | str | Row):
+        return ["uuid", str(value.uuid if isinstance(value, Row) else UUID(str(value)))]
     if kind == types.StringType and isinstance(value, str) and is_storable(value):
         return str.__str__(value)  # the value of an enum, and not its name
     if isinstance(value, bool):

@@ -23,9 +23,11 @@ class Table:
     """What to mirror of one table.
 
     A clause of `where` is `(column, operator, value)`. The column need not be mirrored, and "uuid"
-    stands for the row's own. Write the value as a `Row` has it. The operators are `==` and `!=`;
-    `<`, `<=`, `>` and `>=` for numbers; and `includes` and `excludes` for sets and maps, as in
-    `("options", "includes", {"key": "value"})`.
+    stands for the row's own. Write the value as a `Row` has it. A reference can also be the `Row`
+    that it leads to, or a UUID as text. The operators are `==` and `!=`; `<`, `<=`, `>` and `>=`
+    for numbers; and `includes` and `excludes` for sets and maps, as in
+    `("options", "includes", {"key": "value"})`. To ask for any of several values, write a clause
+    for each.
 
     Bad data is logged, and never stops the mirror. A row that an index function fails on is left
     out of that index, and a `UniqueIndex` is not enforced. Of several rows with one key, the cache
