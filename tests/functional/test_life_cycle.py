@@ -276,3 +276,18 @@ def test_sync_does_not_wait_for_a_connection_that_the_application_has_stopped(la
         replica = ovn.mirror(link, CHASSIS)
     with replica, pytest.raises(ovn.UnreachableError, match="has stopped its connection"):
         replica.sync(PATIENCE)
+
+
+def test_nor_does_a_sync_that_was_waiting_by_then(lab, threads):
+    def sync():
+        with pytest.raises(ovn.UnreachableError) as caught:
+            replica.sync()
+        return str(caught.value)
+
+    with application(lab.sb, "OVN_Southbound", "Chassis") as link:
+        replica = ovn.mirror(link, CHASSIS)
+        lab.daemons["sb"].pause()
+        syncing = threads.start(sync)
+        until(lambda: link.idl._outstanding_txns, "the request")
+    with replica:
+        assert "has stopped its connection" in syncing.result(PATIENCE)

@@ -148,6 +148,31 @@ def test_only_what_was_merged_says_so(lab, mirror, threads):
         assert step("q", True)
 
 
+@pytest.mark.parametrize("held", ["the caches", "the connection"])
+def test_a_row_that_came_and_went_unseen_makes_its_tables_next_commit_say_merged(lab, held):
+    def has_come():
+        pending = replica._follower._pending
+        return pending and "Port_Binding" in pending.updates
+
+    lab.add_chassis("c", ports=["p"])
+    tables = {"Chassis": ovn.Table([], key="name"), "SB_Global": ovn.Table(["nb_cfg"]), **PORTS}
+    with ovn.mirror(lab.sb, tables) as replica, replica["Chassis"].watch() as commits:
+        is_reader = held == "the caches"
+        with replica.lock.read() if is_reader else replica._links[0].connection.lock:
+            lab.set_nb_cfg(1)
+            until_waiting(replica.lock, int(is_reader))
+            for _ in range(10):
+                lab.add_chassis("brief")
+                lab.remove_chassis("brief")
+            set_port(lab, "p", up=True)
+            until(lambda: not is_reader or has_come(), "the last update")
+        replica.sync(PATIENCE)
+        for name, merged in (("d", True), ("e", False)):
+            lab.add_chassis(name)
+            commit = commits.next(PATIENCE)
+            assert ([event.key for event in commit.events], commit.merged) == ([name], merged)
+
+
 @pytest.mark.parametrize("wrap", [lambda f: f, rwcache.MultiIndex, rwcache.UniqueIndex])
 def test_an_index_on_a_column_that_is_not_mirrored_is_named(lab, mirror, wrap):
     tables = {"Chassis": ovn.Table(["name"], indexes={"host": wrap(lambda row: row.hostname)})}

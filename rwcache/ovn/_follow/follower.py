@@ -119,7 +119,7 @@ class Follower:
                 return None
             for name, source in self._sources.items():
                 update = source.read(tables, self._rows, self._reload)
-                if update.changes or self._reload:
+                if update.changes or self._reload or (tables.is_merging and self._is_noted(source)):
                     batch.add(name, update)
         except SchemaError as error:
             self._log.warn("schema", "Cannot follow the database: %s", error)
@@ -135,6 +135,9 @@ class Follower:
                 rows.clear()
         self._reload, self._reading, self._misfit = False, None, None
         return batch
+
+    def _is_noted(self, source: Source) -> bool:
+        return any(self._rows[table] for table in source.table_names)
 
     def _hand_on(self, batch: Batch) -> None:
         """A load is large, so it is always the writer's."""
@@ -280,8 +283,7 @@ class Follower:
             if (arrival := self._tables.arriving_since()) and arrival != self._handed_arrival:
                 moments.append(arrival)
             problem = self._failure
-            if self.has_loaded and not self._connection.is_running:  # no thread is left to tell us
-                self._lost_at = self._lost_at or time.monotonic()
+            if self.has_loaded and not self._connection.is_running:
                 problem = _STOPPED
             if self._lost_at is not None:
                 moments.append(self._lost_at)

@@ -39,7 +39,7 @@ class Batch:
     """
 
     def __init__(self, since: float) -> None:
-        self.updates: dict[str, Update[Any]] = {}
+        self.updates: dict[str, Update[Any]] = {}  # one is empty if its changes cancelled out
         self.since = since  # when its first byte came, by the monotonic clock
         self.is_load = False  # it follows a start or an outage
         self.merged = False  # it may stand for several transactions

@@ -19,19 +19,20 @@ class Writer:
     def __init__(self, owner: Owner, indexes: Mapping[str, Indexes]) -> None:
         """`indexes` has an entry for each cache of rows. What else there is, is a registry."""
         self._owner, self._indexes = owner, indexes
-        self._owes_merged = (
-            False  # rows have come and gone unseen, which only the next commit can tell
-        )
+        # In these caches rows may have come and gone unseen, which only their next commit can tell.
+        self._owed_merged: set[str] = set()
         self._is_closed = False
 
     def write(self, batch: Batch, timeout: float | None = None) -> None:
         changes = {name: update.changes for name, update in batch.updates.items() if update.changes}
         if batch.is_load:  # much of it may be what we have
             changes = self._news(changes)
+        elif batch.merged:
+            self._owed_merged.update(batch.updates)
         if not changes:
-            self._owes_merged |= batch.merged and not batch.is_load
             return
-        with self._owner.write(timeout, merged=batch.merged or self._owes_merged) as txn:
+        merged = batch.merged or not self._owed_merged.isdisjoint(changes)
+        with self._owner.write(timeout, merged=merged) as txn:
             if self._is_closed:  # while we waited for a reader
                 return
             for name, values in changes.items():
@@ -39,7 +40,7 @@ class Writer:
                     _store_rows(txn[name], values, self._indexes[name])
                 else:
                     _store_agents(txn[name], values)
-        self._owes_merged = False
+        self._owed_merged.difference_update(changes)
 
     def close(self, make_error: Callable[[], Exception], deadline: float) -> None:
         self._is_closed = True

@@ -29,7 +29,7 @@ class Tap:
         self.listeners: list[Listener] = []
         self._idl = tapped
         self.barrier = session.Barrier(tapped)
-        self._notify, self._run = tapped.notify, tapped.run
+        self._notify, self._run, self._close = tapped.notify, tapped.run, tapped.close
         self._yield, self._wait = tapped.cooperative_yield, tapped.wait
         self._since = time.monotonic()
         self._collected = tapped.change_seqno
@@ -41,7 +41,7 @@ class Tap:
         tapped = self._idl
         first: Tap = vars(tapped).setdefault("rwcache_tap", self)
         tapped.notify, tapped.cooperative_yield = first._on_notify, first._on_yield
-        tapped.run, tapped.wait = first._on_run, first._on_wait
+        tapped.run, tapped.wait, tapped.close = first._on_run, first._on_wait, first._on_close
         return first
 
     def database(self) -> str:
@@ -125,6 +125,12 @@ class Tap:
         self._wait(waiter)
         if self._barrier_is_due():
             waiter.immediate_wake()
+
+    def _on_close(self) -> None:
+        """No further turn will show the listeners that we are out of sync."""
+        self._close()
+        for listener in self.listeners.copy():
+            listener.collect(False)
 
     def _barrier_is_due(self) -> bool:
         return self.barrier.asked > self.barrier.sent and self.in_sync()
