@@ -168,9 +168,11 @@ def _feed_metrics(status: Status | None) -> list[Metric]:
 
 
 def _host_metrics(report: Report | None) -> list[Metric]:
-    """Only a host in trouble has samples."""
+    """Of the hosts, only one in trouble has samples."""
     meaning = "Time since the hosts in trouble, and what they strand, were last worked out."
     age = _gauge("rwcache_hosts_age_seconds", meaning, report.age if report else None)
+    meaning = "Logical switches and routers in the Southbound database."
+    datapaths = _gauge("ovn_datapaths", meaning, report.datapaths if report else None)
     kinds = GaugeMetricFamily(
         "ovn_host_trouble", "1 for a host in trouble of this kind.", labels=["host", "kind"]
     )
@@ -192,7 +194,7 @@ def _host_metrics(report: Report | None) -> list[Metric]:
             routers.add_metric([each.host], len(each.impact.stranded_routers))
             summary = printable(each.summary(report.census))
             summaries.add_metric([each.host, summary], time.time() - report.age)
-    return [age, kinds, ports, routers, summaries]
+    return [age, datapaths, kinds, ports, routers, summaries]
 
 
 def _agent_metrics(agents: Iterable[Agent], nb_cfg: int | None) -> list[Metric]:

@@ -235,6 +235,13 @@ def _add_check(parser: _Parser) -> None:
         help="critical if fewer agents match (default: 1)",
     )
     add(
+        "--min-datapaths",
+        type=_values.count,
+        default=0,
+        metavar="N",
+        help="critical if there are fewer logical switches and routers (default: 0)",
+    )
+    add(
         "--northd-wait",
         type=_values.seconds,
         default=5.0,

@@ -31,6 +31,7 @@ class _Facts(NamedTuple):
     census: Census
     chassis: list[Chassis]
     troubles: list[Trouble]
+    datapaths: int
     status: ovn.Status
     examination: Examination
 
@@ -51,7 +52,7 @@ def check(arguments: Namespace) -> int:
         down = [agent for agent in down if agent.chassis_name == DELETED_CHASSIS]
     warning, critical = _limits(arguments, len(agents))
 
-    findings = list(_about_the_whole(facts, selection, arguments.min_agents))
+    findings = list(_about_the_whole(facts, selection, arguments))
     if critical is not None and len(down) > critical:
         findings.append((State.CRITICAL, _tally(down, agents)))
     elif agents or not findings:
@@ -118,7 +119,8 @@ def _look(site: ovn.Site, found: Examination, limit: TimeLimit) -> _Facts:
     with southbound.reader(max(limit.left(), _LEAST_TIME)) as reader:
         chassis = inventory.read_chassis(reader)
         troubles = trouble.find(reader, chassis, census, down, {})
-    return _Facts(census, chassis, troubles, status, found)
+        datapaths = inventory.count_datapaths(reader)
+    return _Facts(census, chassis, troubles, datapaths, status, found)
 
 
 def _about_the_stranded(
@@ -161,13 +163,19 @@ def _first_few(findings: list[str], noun: str) -> str:
     return "; ".join(findings[:_MOST]) + more
 
 
-def _about_the_whole(facts: _Facts, selection: Selection, min_agents: int) -> Iterator[Finding]:
+def _about_the_whole(
+    facts: _Facts, selection: Selection, arguments: Namespace
+) -> Iterator[Finding]:
+    min_agents, min_datapaths = arguments.min_agents, arguments.min_datapaths
     if facts.examination.lag:
         yield State.CRITICAL, _control_plane.northd_behind(facts.examination.lag)
     if selection.missing and (selection.agents or min_agents):
         yield State.CRITICAL, selection.missing
     elif len(selection.agents) < min_agents:
         yield State.CRITICAL, f"expected at least {min_agents} agents"
+    if facts.datapaths < min_datapaths:
+        found = f"found {facts.datapaths} of at least {min_datapaths} switches and routers"
+        yield State.CRITICAL, f"{found}: has the Northbound database been emptied?"
     if facts.status.answers_off:
         yield State.WARNING, _control_plane.ANSWERS_OFF
     elif selection.agents and (stale := _control_plane.no_recent_ping(facts.census)):

@@ -111,6 +111,8 @@ def _headline(state: State, parts: list[_Part]) -> tuple[Level, str]:
             return level, f"{counted(len(hosts), 'host')} in trouble"
     if state.report and not state.report.census.nodes:
         return "warning", "The database has no agents"
+    if state.report and not state.report.datapaths:
+        return "warning", "All hosts are up, but there are no switches or routers"
     return "ok", "All hosts are up"
 
 

@@ -79,13 +79,21 @@ groups:
           unless ignoring (instance, pod) ovn:exporter_hears_pings
           unless ignoring (kind) ovn:trouble_at{kind=~"northbound|northd|answers_off"}
 
-      # A failover can lose the last ping or two, but no more.
+      # A failover can lose the last ping or two, but no more. After an hour, the trouble lasts
+      # only while most of the switches and routers are still missing.
       - record: ovn:trouble_at
         labels: {kind: rebuilt}
         expr: >
           ovn:in_sight_at
-          and max without (instance, pod) (ovn_nb_cfg) + 2
-            < max without (instance, pod) (max_over_time(ovn_nb_cfg[1h]))
+          and (
+            max without (instance, pod) (ovn_nb_cfg) + 2
+              < max without (instance, pod) (max_over_time(ovn_nb_cfg[1h]))
+          or
+            max without (instance, pod) (ovn_nb_cfg) + 2
+              < max without (instance, pod) (max_over_time(ovn_nb_cfg[1w]))
+            and max without (instance, pod) (ovn_datapaths) * 2
+              < max without (instance, pod) (max_over_time(ovn_datapaths[1w]))
+          )
 
       - record: ovn:southbound_lost_at
         labels: {kind: southbound}

@@ -144,6 +144,7 @@ def healthy():
     for name in ("rwcache_feed_stale_seconds", "ovn_northd_pings_behind", "ovn_answers_off"):
         yield name, {}, lambda minute: 0
     yield "rwcache_hosts_age_seconds", {}, lambda minute: 5
+    yield "ovn_datapaths", {}, lambda minute: 100
     yield "ovn_nb_cfg", {}, lambda minute: 1 + minute * 60 // 37
     yield "process_start_time_seconds", {}, lambda minute: 0
     for host, kind in itertools.product(HOSTS, ("controller", "metadata")):
@@ -319,6 +320,13 @@ INCIDENTS = {
     .sets("ovn_nb_cfg", 1, 10, 12)
     .sets("ovn_nb_cfg", 4, 12, 14)
     .gives(Page("OvnNorthboundRebuilt", 11.5, 13.9)),
+    "the Northbound database stays almost empty for more than an hour": Incident()
+    .sets("ovn_nb_cfg", 9000, 0, 1)
+    .sets("ovn_datapaths", 0, 1, 30)
+    .sets("ovn_datapaths", 3, 30, 75)
+    .exporter_restarts(68)
+    .gives(Page("OvnNorthboundRebuilt", 2.5, 74.9)),
+    "most networks are deleted on purpose": Incident().sets("ovn_datapaths", 0, 10),
     "nobody pings": Incident("a", "b")
     .no_pings(10, 25)
     .exporter_restarts(22)

@@ -253,6 +253,27 @@ def test_a_port_that_never_ran_is_a_warning_unless_its_host_has_been_renamed(lab
     assert "hv has the host name node-9.example.test" in run(lab, "show", "node-9").stdout
 
 
+def test_an_emptied_northbound_database_shows_in_the_count_of_datapaths(lab):
+    def look():
+        with ovn.connect(lab.sb) as site:
+            (metrics := CollectorRegistry()).register(collector := SiteCollector(site))
+            count = metrics.get_sample_value("ovn_datapaths")
+            report = lookout_of(collector).report
+            page = _status_page.render(
+                _status_page.State(site.status(), report, "", None, "", 0, ""), ""
+            )
+        return count, b'<header class="ok">' in page, run(lab, "check", "--min-datapaths=2").stdout
+
+    lab.add_router("edge", ["live"])
+    count, is_green, line = look()
+    assert (count, is_green, "AGENTS OK" in line) == (2, True, True)
+    tables = ("Logical_Router", "Logical_Switch")
+    lab.transact(*({"op": "delete", "table": each, "where": []} for each in tables), database="nb")
+    until(lambda: not select(lab, "Datapath_Binding"))
+    count, is_green, line = look()
+    assert (count, is_green, "CRITICAL - found 0 of at least 2" in line) == (0, False, True)
+
+
 def test_many_hosts_at_once(lab):
     names = [f"hv{number}" for number in range(30)]
     with lab.transaction() as changes:

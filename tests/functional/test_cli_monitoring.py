@@ -85,6 +85,7 @@ def test_the_metrics(lab):
             "rwcache_feed_stale_seconds": 0,
             "rwcache_feed_backlog": 0,
             "rwcache_northbound_connected": 1,
+            "ovn_datapaths": 0,
             "ovn_nb_cfg": 5,
             "ovn_northd_pings_behind": 2,
             "ovn_answers_off": 0,

@@ -68,6 +68,11 @@ def read_chassis(reader: Reader) -> list[Chassis]:
     return found
 
 
+def count_datapaths(reader: Reader) -> int:
+    """Return how many logical switches and routers there are."""
+    return len(reader.distinct("Datapath_Binding", "_uuid"))
+
+
 def physical_networks(reader: Reader) -> set[str]:
     """Return the names of those that are in use."""
     ports = reader.select("Port_Binding", "options", ["type", "==", "localnet"])

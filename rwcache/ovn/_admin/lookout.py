@@ -21,6 +21,7 @@ _REST = 10  # times as long as a reading took, before the next: the server has o
 class Report(NamedTuple):
     troubles: list[Trouble]
     census: Census  # by which they were found
+    datapaths: int  # how many logical switches and routers there are
     made_at: float  # by the monotonic clock
 
     @property
@@ -84,8 +85,9 @@ class Lookout:
         with self._southbound.reader(timeout) as reader:
             everyone = inventory.read_chassis(reader)
             troubles = trouble.find(reader, everyone, census, down, self._hosts)
+            datapaths = inventory.count_datapaths(reader)
         self._remember((chassis.name, chassis.host) for chassis in everyone)
-        self.report = Report(self._without_restarts(troubles), census, start)
+        self.report = Report(self._without_restarts(troubles), census, datapaths, start)
         self._seen, self.problem = seen, ""
         self._rested_at = start + min(_REST * (time.monotonic() - start), _AGAIN / 2)
 
