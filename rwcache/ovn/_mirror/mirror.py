@@ -136,8 +136,8 @@ class Mirror(CacheGroup):
         """End the threads and the socket. The rows stay readable.
 
         Each watch gives the commits that it still has, and then ends. Waits, and any later wait,
-        watch or subscription, raise ClosedError. This waits at most 5 s for readers and
-        subscribers.
+        watch or subscription, raise ClosedError. A mirror that never loaded goes on raising
+        UnreachableError, except from `sync`. This waits at most 5 s for readers and subscribers.
         """
         self._lifetime.end()
 
