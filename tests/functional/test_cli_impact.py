@@ -176,6 +176,29 @@ def test_a_router_that_neutron_has_left_without_a_gateway_is_stranded(lab, table
     assert "CRITICAL - (no gateway) strands 1 router (edge)" in run(lab, "check").stdout
 
 
+def test_a_pinned_router_needs_its_bridge_mapping_and_leaves_nothing_behind(lab):
+    lab.add_chassis("gw", **MAPPED)
+    lab.add_router("edge", ["gw"])
+    inner = {"name": "lrp-inner", "mac": "02:00:00:00:00:02", "networks": "10.0.0.1/24"}
+    add_inner = [["ports", "insert", refs("inner")]]
+    lab.transact(
+        update("Logical_Router_Port", [], gateway_chassis=refs()),
+        insert("Logical_Router_Port", "inner", **inner),
+        {"op": "mutate", "table": "Logical_Router", "where": [], "mutations": add_inner},
+        update("Logical_Router", [], options=pairs({"chassis": "gw"})),
+        database="nb",
+    )
+    for port in ("lrp-inner", "lrp-edge"):
+        claim(lab, port, "gw")
+    assert run(lab, "check").returncode == 0
+    lab.update_chassis("gw", bridge_mappings="")
+    assert "CRITICAL - gw strands 1 router (edge)" in run(lab, "check").stdout
+
+    lab.transact(update("Logical_Router", [], options=pairs({})), database="nb")
+    until(lambda: binding(lab, "lrp-edge")["type"] == "patch")
+    assert run(lab, "delete", "gw").returncode == 0
+
+
 def test_a_gateway_that_no_candidate_takes_over_is_stranded(lab):
     lab.add_chassis("gw", **MAPPED)
     lab.add_router("edge", ["gw", "live"])

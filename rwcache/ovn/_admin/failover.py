@@ -28,8 +28,9 @@ def duties(
     groups = _groups(reader, wanted)
     ports = _ports(reader, wanted, groups)
     datapaths = reader.by_uuid("Datapath_Binding", "external_ids", (p.datapath for p in ports))
-    networks = _physical_networks(reader, [p for p in ports if p.ha_chassis_group in groups])
-    for port in ports:
+    placed = [port for port in ports if port.ha_chassis_group in groups or port.type == PINNED]
+    networks = _physical_networks(reader, placed)
+    for port in _one_for_each_pinned_router(ports, networks):
         ids = datapaths[port.datapath].external_ids if port.datapath in datapaths else {}
         if port.type != EXTERNAL and "logical-switch" in ids:
             continue  # the twin, on a switch, of a port that the router has too
@@ -147,15 +148,22 @@ def _groups(reader: Reader, wanted: dict[UUID, Chassis]) -> dict[UUID, list[Row]
 
 
 def _ports(reader: Reader, wanted: dict[UUID, Chassis], groups: dict[UUID, list[Row]]) -> list[Row]:
-    """A pinned router counts once, however many ports it has."""
     where = [["ha_chassis_group", "==", reference(uuid)] for uuid in groups]
     where += [["chassis", "==", reference(uuid)] for uuid in wanted]
     unbound = (["chassis", "==", NOTHING], ["type", "==", PINNED])
     rows = reader.select_any("Port_Binding", _COLUMNS, where)
     rows += reader.select("Port_Binding", _COLUMNS, *unbound)
-    rows.sort(key=lambda row: (row.chassis is not None, row.logical_port))
-    pinned = {row.datapath: row for row in rows if row.type == PINNED}
-    return [*(row for row in rows if row.type in (GATEWAY, EXTERNAL)), *pinned.values()]
+    return [row for row in rows if row.type in (GATEWAY, PINNED, EXTERNAL)]
+
+
+def _one_for_each_pinned_router(ports: list[Row], networks: dict[UUID, set[str]]) -> list[Row]:
+    """A port that is bound stands for the router, and of those one on a physical network."""
+
+    def rank(port: Row) -> tuple[bool, bool, str]:
+        return port.chassis is not None, bool(networks.get(port.uuid)), port.logical_port
+
+    pinned = {port.datapath: port for port in sorted(ports, key=rank) if port.type == PINNED}
+    return [*(port for port in ports if port.type != PINNED), *pinned.values()]
 
 
 def _called(reader: Reader, names: Iterable[str | None]) -> dict[str | None, Row]:

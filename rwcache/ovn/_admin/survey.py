@@ -17,7 +17,8 @@ from rwcache.ovn._admin.reader import NOTHING, Reader, reference
 from rwcache.ovn._client.values import Json, Row
 
 _PORT_COLUMNS = "logical_port type chassis additional_chassis options external_ids up"
-_NOT_A_WORKLOAD = (failover.GATEWAY, failover.PINNED)
+# A router's patch ports can keep the chassis that it was once pinned to.
+_NOT_A_WORKLOAD = (failover.GATEWAY, failover.PINNED, "patch")
 
 _Item = Port | Gateway | ExternalPort
 
