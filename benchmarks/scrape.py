@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import http.client
+import os
 import re
 import statistics
 import subprocess
@@ -14,16 +15,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.shared.database import PATIENCE, filled_sandbox, rows_of, wait_until
-from benchmarks.shared.flags import run, within
-from benchmarks.shared.scoreboard import Row, show
+from benchmarks.shared.flags import checkout, run, within
+from benchmarks.shared.scoreboard import Row, compare, show
 from benchmarks.shared.text import duration, number
 from rwcache._terminal import Parser
 from rwcache.ovn.sandbox import Sandbox
-from rwcache.ovn.sandbox._operations import insert, ovsdb_map
 
 _ON_A_HOST = 25  # stranded ports
 _ON_A_SWITCH = 5000
-_LOADED = b"\nrwcache_hosts_age_seconds "
 _AS_PROMETHEUS = {"Accept": "application/openmetrics-text;version=1.0.0", "Accept-Encoding": "gzip"}
 
 
@@ -40,9 +39,6 @@ class _Exporter(NamedTuple):
             body = connection.getresponse().read()
             return time.perf_counter() - start, gzip.decompress(body)
 
-    def typical_scrape(self, scrapes: int) -> float:
-        return statistics.median(self.scrape()[0] for _ in range(scrapes))
-
     def size(self, work: str, stranded: int) -> Row:
         text, status = self.scrape()[1], Path(f"/proc/{self.pid}/status").read_text()
         if sum(map(float, re.findall(rb"\novn_host_stranded_ports\S+ (\S+)", text))) != stranded:
@@ -53,18 +49,20 @@ class _Exporter(NamedTuple):
 
 
 @contextlib.contextmanager
-def _exporter(lab: Sandbox) -> Iterator[_Exporter]:
-    """Start one, and wait until it has loaded the database."""
+def _exporter(lab: Sandbox, ready: bytes, folder: Path | None = None) -> Iterator[_Exporter]:
+    """Start one, and wait until its metrics have this text."""
     flags = ["--sb", lab.sb, "--timeout", str(PATIENCE), "--listen", "0"]
     command = [sys.executable, "-m", "rwcache", "exporter", *flags]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as child:
+    env = os.environ | ({"PYTHONPATH": str(folder)} if folder else {})
+    child = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, cwd=folder, env=env)
+    with child:
         try:
             assert child.stderr is not None
             greeting = child.stderr.readline().strip()
             if not (addresses := re.findall(r"http://([^/\s]+)", greeting)):
                 raise ChildProcessError(greeting)
             exporter = _Exporter(addresses[0], child.pid)
-            wait_until(lambda: _LOADED in exporter.scrape()[1], "the exporter to load", 0.5)
+            wait_until(lambda: ready in exporter.scrape()[1], "the exporter to load", 0.5)
             yield exporter
         finally:
             child.terminate()
@@ -82,41 +80,53 @@ def _add_ports(lab: Sandbox, total: int, stranded: int) -> None:
 
     def port(serial: int) -> dict[str, Any]:
         if serial >= stranded and serial % 10 >= 8:
-            return {"type": "patch", "options": ovsdb_map({"peer": f"port-{serial ^ 1}"})}
+            return {"type": "patch", "options": ["map", [["peer", f"port-{serial ^ 1}"]]]}
         name = f"lost-{serial // _ON_A_HOST}"
         if serial >= stranded:
             name = hosts[serial % len(hosts)]["hostname"]
         chassis, runs = lost.get(name, ["set", []]), serial < stranded or serial % 10 < 7
         return {
-            "options": ovsdb_map({"requested-chassis": name}),
-            "external_ids": ovsdb_map({"neutron:device_owner": "compute:nova"}),
+            "options": ["map", [["requested-chassis", name]]],
+            "external_ids": ["map", [["neutron:device_owner", "compute:nova"]]],
             "requested_chassis": chassis,
             "chassis": chassis if runs else ["set", []],
             "up": runs,
         }
 
     for start in range(0, total, _ON_A_SWITCH):
-        operations = [insert("Datapath_Binding", {"tunnel_key": 1 + start // _ON_A_SWITCH}, "s")]
+        switch = {"tunnel_key": 1 + start // _ON_A_SWITCH}
+        operations = [
+            {"op": "insert", "table": "Datapath_Binding", "row": switch, "uuid-name": "s"}
+        ]
         for key, serial in enumerate(range(start, min(start + _ON_A_SWITCH, total)), 1):
             row = {"logical_port": f"port-{serial}", "tunnel_key": key, **port(serial)}
             row["datapath"] = ["named-uuid", "s"]
-            operations.append(insert("Port_Binding", row))
+            operations.append({"op": "insert", "table": "Port_Binding", "row": row})
         lab.transact(*operations)
 
 
 def main(given: Namespace) -> None:
     if given.stranded > given.ports:
         raise ValueError("--stranded is above --ports")
-    agents = f"{2 * given.chassis:,} agents"
-    with filled_sandbox(given.chassis) as lab:
-        with _exporter(lab) as exporter:
-            exporter.typical_scrape(given.scrapes)  # so that both peaks come after as many scrapes
-            empty = exporter.size(f"{agents}, no ports", 0)
+    ready, agents = b"\nrwcache_hosts_age_seconds ", f"{2 * given.chassis:,} agents"
+    with filled_sandbox(given.chassis) as lab, contextlib.ExitStack() as running:
+        with _exporter(lab, ready) as empty:
+            for _ in range(given.scrapes):  # so that both peaks come after as many scrapes
+                empty.scrape()
+            rows = [empty.size(f"{agents}, no ports", 0)]
         _add_ports(lab, given.ports, given.stranded)
-        with _exporter(lab) as exporter:
-            seconds = exporter.typical_scrape(given.scrapes)
-            full = exporter.size(f"{agents}, {given.ports:,} ports", given.stranded)
-    show([empty, full, Row("a compressed scrape, with the ports", "", duration(seconds))])
+        exporters = [running.enter_context(_exporter(lab, ready))]
+        if given.baseline:
+            older = _exporter(lab, b"\nrwcache_feed_connected 1", given.baseline)
+            exporters.append(running.enter_context(older))
+        # They take turns, so that a busy machine slows them alike.
+        turns = [[each.scrape()[0] for each in exporters] for _ in range(given.scrapes)]
+        rows.append(exporters[0].size(f"{agents}, {given.ports:,} ports", given.stranded))
+    work = "a compressed scrape, with the ports"
+    if given.baseline:
+        show([*rows, compare(work, "baseline", [(ours, theirs) for ours, theirs in turns])])
+    else:
+        show([*rows, Row(work, "", duration(statistics.median(ours for (ours,) in turns)))])
 
 
 if __name__ == "__main__":
@@ -126,4 +136,5 @@ if __name__ == "__main__":
     add("--ports", type=within(int, 1_000_000), default=100_000, help="port bindings")
     add("--stranded", type=within(int, 1_000_000), default=500, help="of those")
     add("--scrapes", type=within(int, 1000), default=10, help="to time")
+    add("--baseline", type=checkout, metavar="CHECKOUT", help="another version, to time too")
     run(parser, main)
