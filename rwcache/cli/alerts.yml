@@ -79,21 +79,22 @@ groups:
           unless ignoring (instance, pod) ovn:exporter_hears_pings
           unless ignoring (kind) ovn:trouble_at{kind=~"northbound|northd|answers_off"}
 
-      # A failover can lose the last ping or two, but no more. After an hour, the trouble lasts
-      # only while most of the switches and routers are still missing.
+      # A failover can lose the last ping or two, but no more.
+      - record: ovn:count_fallen_at
+        expr: >
+          ovn:in_sight_at
+          and max without (instance, pod) (ovn_nb_cfg) + 2
+            < max without (instance, pod) (max_over_time(ovn_nb_cfg[1h]))
+
+      # The count recovers by itself, so the trouble lasts while most switches and routers are gone.
       - record: ovn:trouble_at
         labels: {kind: rebuilt}
         expr: >
-          ovn:in_sight_at
-          and (
-            max without (instance, pod) (ovn_nb_cfg) + 2
-              < max without (instance, pod) (max_over_time(ovn_nb_cfg[1h]))
-          or
-            max without (instance, pod) (ovn_nb_cfg) + 2
-              < max without (instance, pod) (max_over_time(ovn_nb_cfg[1w]))
+          ovn:count_fallen_at
+          or ovn:in_sight_at
+            and last_over_time(ovn:count_fallen_at[1w])
             and max without (instance, pod) (ovn_datapaths) * 2
               < max without (instance, pod) (max_over_time(ovn_datapaths[1w]))
-          )
 
       - record: ovn:southbound_lost_at
         labels: {kind: southbound}

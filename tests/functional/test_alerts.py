@@ -326,6 +326,10 @@ INCIDENTS = {
     .sets("ovn_datapaths", 3, 30, 75)
     .exporter_restarts(68)
     .gives(Page("OvnNorthboundRebuilt", 2.5, 74.9)),
+    "the count of pings recovers, and the Northbound database is still empty": Incident()
+    .sets("ovn_nb_cfg", 1, 10, 12)
+    .sets("ovn_datapaths", 0, 10, 25)
+    .gives(Page("OvnNorthboundRebuilt", 11.5, 24.9)),
     "most networks are deleted on purpose": Incident().sets("ovn_datapaths", 0, 10),
     "nobody pings": Incident("a", "b")
     .no_pings(10, 25)
