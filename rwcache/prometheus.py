@@ -43,7 +43,7 @@ class SiteCollector(Collector):
             self._watched: tuple[Site, Lookout] | None = None
         else:
             parts = parts_of(site)
-            self._watched = site, Lookout(site.status, parts.source.census, parts.southbound)
+            self._watched = site, Lookout(site.status, parts.source.health, parts.southbound)
 
     def describe(self) -> Iterable[Metric]:
         return [*_feed_metrics(None), *_host_metrics(None), *_agent_metrics((), None)]
@@ -59,8 +59,8 @@ class SiteCollector(Collector):
         # The exporter looks every second, so there a scrape never waits for the database.
         lookout.look(_PATIENCE, unless_within=2.0)
         if report := lookout.report:
-            census = report.census
-            down = [agent for agent in map(census.agent, census.unlisted) if not agent.alive]
+            health = report.health
+            down = [agent for agent in map(health.agent, health.unlisted) if not agent.alive]
             listed = {agent.id for agent in agents} if down else ()  # the report may be older
             agents += (agent for agent in down if agent.id not in listed)
         # The status comes second. Read first, it could be older than an agent's counter.
@@ -192,7 +192,7 @@ def _host_metrics(report: Report | None) -> list[Metric]:
             kinds.add_metric([each.host, each.kind.value], 1)
             ports.add_metric([each.host], len(each.impact.stranded_ports))
             routers.add_metric([each.host], len(each.impact.stranded_routers))
-            summary = printable(each.summary(report.census))
+            summary = printable(each.summary(report.health))
             summaries.add_metric([each.host, summary], time.time() - report.age)
     return [age, datapaths, kinds, ports, routers, summaries]
 

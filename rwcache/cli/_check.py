@@ -16,7 +16,7 @@ from rwcache.ovn._admin.impact import UNCLAIMED
 from rwcache.ovn._admin.inventory import Chassis
 from rwcache.ovn._admin.trouble import Trouble
 from rwcache.ovn._connect import parts_of
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.pings import Examination
 from rwcache.ovn._site.rows import DELETED_CHASSIS
 
@@ -28,7 +28,7 @@ _SECOND_LOOK = 5.0  # seconds later. Gateways miss each other after 3.
 
 
 class _Facts(NamedTuple):
-    census: Census
+    health: Health
     chassis: list[Chassis]
     troubles: list[Trouble]
     datapaths: int
@@ -43,9 +43,9 @@ def check(arguments: Namespace) -> int:
     except (ovn.UnreachableError, ovn.OperationError) as error:
         # The databases are what is checked, so one that does not answer is a finding.
         return report(State.CRITICAL, str(error))
-    census, status = facts.census, facts.status
+    health, status = facts.health, facts.status
 
-    selection = _selection.select(census.agents(), arguments)
+    selection = _selection.select(health.agents(), arguments)
     agents = selection.agents
     down = [agent for agent in agents if not agent.alive]
     if status.answers_off:  # silence proves nothing then, but a deleted chassis still does
@@ -74,7 +74,7 @@ def check(arguments: Namespace) -> int:
     if settings.nb is not None:
         performance.append(f"northd_behind={facts.examination.lag};;0;0")
     explained = down if arguments.verbose else ()
-    details = [f"{_output.summary(a)}: {census.verdict(a.id).reason}" for a in explained]
+    details = [f"{_output.summary(a)}: {health.verdict(a.id).reason}" for a in explained]
     return report(findings[0][0], "; ".join(text for _, text in findings), performance, details)
 
 
@@ -94,10 +94,10 @@ def _gather_in_time(arguments: Namespace) -> tuple[_Facts, Settings]:
 
 def _gather(site: ovn.Site, arguments: Namespace, limit: TimeLimit) -> _Facts:
     source, pings, _ = parts_of(site)
-    census = source.census()
-    selected = _selection.select(census.agents(), arguments).agents
+    health = source.health()
+    selected = _selection.select(health.agents(), arguments).agents
     hosts = {agent.host for agent in selected}
-    unlisted = [key for key, node in census.unlisted.items() if node.host in hosts]
+    unlisted = [key for key, node in health.unlisted.items() if node.host in hosts]
     found = pings.examine(
         [*(agent.id for agent in selected), *unlisted],
         ping=arguments.ping,
@@ -114,13 +114,13 @@ def _gather(site: ovn.Site, arguments: Namespace, limit: TimeLimit) -> _Facts:
 
 def _look(site: ovn.Site, found: Examination, limit: TimeLimit) -> _Facts:
     source, _, southbound = parts_of(site)
-    census, status = source.census(), site.status()
-    down = trouble.down_agents(census, answers_off=status.answers_off)
+    health, status = source.health(), site.status()
+    down = trouble.down_agents(health, answers_off=status.answers_off)
     with southbound.reader(max(limit.left(), _LEAST_TIME)) as reader:
         chassis = inventory.read_chassis(reader)
-        troubles = trouble.find(reader, chassis, census, down, {})
+        troubles = trouble.find(reader, chassis, health, down, {})
         datapaths = inventory.count_datapaths(reader)
-    return _Facts(census, chassis, troubles, datapaths, status, found)
+    return _Facts(health, chassis, troubles, datapaths, status, found)
 
 
 def _about_the_stranded(
@@ -144,9 +144,9 @@ def _about_the_stranded(
 
 def _about_the_unlisted(facts: _Facts, agents: list[Agent]) -> Iterator[Finding]:
     """Neutron does not list a metadata agent beside an OVN Neutron agent, but VMs may need it."""
-    census, hosts = facts.census, {agent.host for agent in agents if agent.alive}
+    health, hosts = facts.health, {agent.host for agent in agents if agent.alive}
     down = (key for each in facts.troubles if each.host in hosts for key in each.agents)
-    if unlisted := [census.agent(key) for key in down if key in census.unlisted]:
+    if unlisted := [health.agent(key) for key in down if key in health.unlisted]:
         yield State.WARNING, f"down, though Neutron does not list it: {_names(unlisted)}"
 
 
@@ -178,7 +178,7 @@ def _about_the_whole(
         yield State.CRITICAL, f"{found}: has the Northbound database been emptied?"
     if facts.status.answers_off:
         yield State.WARNING, _control_plane.ANSWERS_OFF
-    elif selection.agents and (stale := _control_plane.no_recent_ping(facts.census)):
+    elif selection.agents and (stale := _control_plane.no_recent_ping(facts.health)):
         yield State.WARNING, f"{stale}, so a dead one may still show as alive"
 
 
@@ -186,9 +186,9 @@ def _about_the_living(facts: _Facts, agents: list[Agent]) -> Iterator[Finding]:
     """One missed ping is no fault. But an agent that has never answered may never go down."""
     unanswered = set(facts.examination.silent)
     silent = [agent for agent in agents if agent.alive and agent.id in unanswered]
-    starting = [agent for agent in agents if facts.census.is_starting(agent.id)]
+    starting = [agent for agent in agents if facts.health.is_starting(agent.id)]
     if silent:
-        is_grave = any(facts.census.is_starting(agent.id) for agent in silent)
+        is_grave = any(facts.health.is_starting(agent.id) for agent in silent)
         yield State.WARNING if is_grave else State.OK, f"no answer from {_names(silent)}"
     if starting:
         yield State.OK, f"still starting: {_names(starting)}"

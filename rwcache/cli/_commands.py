@@ -22,8 +22,8 @@ def agents(arguments: Namespace) -> int:
     with settings.connect() as site:
         if arguments.ping:
             _pinging.refresh_liveness(site, settings)
-        status, census = site.status(), parts_of(site).source.census()
-    everyone = census.agents()
+        status, health = site.status(), parts_of(site).source.health()
+    everyone = health.agents()
     found, missing, loose_matches = _selection.select(everyone, arguments)
     records = [agent.as_dict() for agent in found]
     if arguments.long:
@@ -39,7 +39,7 @@ def agents(arguments: Namespace) -> int:
     if everyone and not arguments.ping:
         if status.answers_off:
             _output.note(_control_plane.ANSWERS_OFF)
-        elif stale := _control_plane.no_recent_ping(census):
+        elif stale := _control_plane.no_recent_ping(health):
             _output.note(f"{stale}, so a dead one may still show as alive; try --ping")
     if arguments.check and missing:
         _output.note(f"{missing}, so the check fails")

@@ -4,7 +4,7 @@ from rwcache import ovn
 from rwcache.cli import _output
 from rwcache.ovn._admin import words
 from rwcache.ovn._connect import parts_of
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 
 ANSWERS_OFF = (
     "answers to pings are switched off (NB_Global options:enable_chassis_nb_cfg_update=false), "
@@ -19,11 +19,11 @@ def northd_behind(pings: int) -> str:
     )
 
 
-def no_recent_ping(census: Census) -> str:
+def no_recent_ping(health: Health) -> str:
     """Return the complaint, or "" if some agent has answered a ping lately, or there is none."""
-    if not census.nodes or census.has_recent_answer():
+    if not health.nodes or health.has_recent_answer():
         return ""
-    return f"no recent ping: no agent has answered one in the last {census.down_after:g} s"
+    return f"no recent ping: no agent has answered one in the last {health.down_after:g} s"
 
 
 class FaultLog:

@@ -7,20 +7,20 @@ from rwcache.cli import _output, _selection, _settings
 from rwcache.ovn._admin import inventory, usage, words
 from rwcache.ovn._admin.inventory import Chassis
 from rwcache.ovn._connect import parts_of
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 
 
 def delete(arguments: Namespace) -> int:
     with _settings.resolve(arguments).connect() as site:
         source, _, southbound = parts_of(site)
-        census = source.census()
+        health = source.health()
 
         def survives(name: str) -> bool:
-            return census.is_alive(name) and name not in arguments.ids
+            return health.is_alive(name) and name not in arguments.ids
 
         with southbound.reader() as reader:
             everyone = inventory.read_chassis(reader)
-        known = {*census.nodes, *census.unlisted, *(chassis.name for chassis in everyone)}
+        known = {*health.nodes, *health.unlisted, *(chassis.name for chassis in everyone)}
         # All are judged first: two gateways that go together cannot stand in for each other.
         usages = usage.of(southbound, arguments.ids, survives)
         status = 0
@@ -38,14 +38,14 @@ def delete(arguments: Namespace) -> int:
                 outcome = f"deleted {key}" if found else f"{key} was not there"
             print(printable(outcome), flush=True)
             if not found:
-                if not _suggest_ids(key, census, everyone) and not arguments.dry_run:
+                if not _suggest_ids(key, health, everyone) and not arguments.dry_run:
                     _output.note(f"Neutron and any exporter have been told to forget {key}")
             elif carried := words.carried(impact):
                 _output.note(f"{key} {'carries' if arguments.dry_run else 'carried'} {carried}")
     return status
 
 
-def _suggest_ids(name: str, census: Census, everyone: list[Chassis]) -> bool:
+def _suggest_ids(name: str, health: Health, everyone: list[Chassis]) -> bool:
     """A host's name deletes nothing: its old chassis and its new one may both have it.
 
     Return whether it is one.
@@ -54,10 +54,10 @@ def _suggest_ids(name: str, census: Census, everyone: list[Chassis]) -> bool:
     for host in sorted(hosts):
         ids = []
         for chassis in (each for each in everyone if each.host == host):
-            if (node := census.nodes.get(chassis.name)) is None:
+            if (node := health.nodes.get(chassis.name)) is None:
                 ids.append(f"{chassis.name} (a chassis without an agent)")
             for member in node.members if node else ():
-                state = "alive" if census.is_alive(member.id) else "down"
+                state = "alive" if health.is_alive(member.id) else "down"
                 ids.append(f"{member.id} ({member.type.name.lower()}, {state})")
         _output.note(f"{host} is a host, and delete takes ids: {', '.join(ids)}")
     return bool(hosts)

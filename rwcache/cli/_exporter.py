@@ -101,8 +101,8 @@ def _state(site: ovn.Site, lookout: Lookout, nb: str | None) -> _status_page.Sta
     if not status.connected:
         problem = status.problem or "connecting"
     nb_problem = pings.northbound.problem() if pings.northbound else ""
-    census = parts_of(site).source.census()  # the report's may be too old
-    stale = _control_plane.no_recent_ping(census)
+    health = parts_of(site).source.health()  # the report's may be too old
+    stale = _control_plane.no_recent_ping(health)
     return _status_page.State(status, report, problem, nb, nb_problem, pings.northd_lag(), stale)
 
 

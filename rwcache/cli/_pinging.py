@@ -28,7 +28,7 @@ def refresh_liveness(site: ovn.Site, settings: Settings) -> None:
 def send_ping(site: ovn.Site, settings: Settings, *, wait: bool) -> PingOutcome:
     """Answers to an earlier ping do not show who is alive now. So `wait` waits for a new one."""
     source, pings, _ = parts_of(site)
-    before, attempt = source.census(), pings.send()
+    before, attempt = source.health(), pings.send()
     if wait and not attempt.sent:
         if 1 < attempt.due_in < math.inf:
             _output.note(f"somebody has just pinged; waiting {attempt.due_in:.0f} s for our turn")

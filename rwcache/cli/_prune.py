@@ -14,7 +14,7 @@ from rwcache.ovn._admin.deleting import OutdatedError, RemoveChassis
 from rwcache.ovn._admin.pruning import Candidate, Kept, Pruner
 from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._connect import parts_of
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 from rwcache.ovn.errors import RefusedError
 
 _HEADINGS = ("CHASSIS", "HOST", "LAST HEARTBEAT (UTC)", "PINGS BEHIND", "AGENTS")
@@ -26,20 +26,20 @@ def prune(arguments: Namespace) -> int:
         source, _, southbound = parts_of(site)
         if arguments.ping:
             site.ping(wait=True, timeout=settings.answer_time)
-        if reason := _reason_to_refuse(site, settings) or _no_recent_ping(source.census()):
+        if reason := _reason_to_refuse(site, settings) or _no_recent_ping(source.health()):
             _output.note(f"nothing is pruned: {reason}")
             return 1
-        census = source.census()
+        health = source.health()
         pruner = Pruner(source, southbound, arguments.down_for, force=arguments.force)
         # The same command with --yes pings once more, and must not take what we did not list.
         is_rehearsal = arguments.ping and not arguments.yes
-        candidates, kept = pruner.choose(census, after_next_ping=is_rehearsal)
+        candidates, kept = pruner.choose(health, after_next_ping=is_rehearsal)
         for each in kept:
-            _output.note(_why_kept(each, census))
+            _output.note(_why_kept(each, health))
         if not candidates:
             _output.note("nothing can be pruned now" if kept else "nothing to prune")
             return 0
-        _list(candidates, census.nb_cfg)
+        _list(candidates, health.nb_cfg)
         if settings.nb is None:
             _output.note("without --nb, only the agents' recent answers show that ovn-northd works")
         if not arguments.yes:
@@ -65,15 +65,15 @@ def _reason_to_refuse(site: ovn.Site, settings: Settings) -> str:
     return _control_plane.northd_behind(lag) if lag else ""
 
 
-def _no_recent_ping(census: Census) -> str:
+def _no_recent_ping(health: Health) -> str:
     """If nobody answers, the fault is likely to lie with the pings or the network."""
-    stale = _control_plane.no_recent_ping(census)
+    stale = _control_plane.no_recent_ping(health)
     return stale and f"{stale}; try --ping"
 
 
-def _why_kept(kept: Kept, census: Census) -> str:
+def _why_kept(kept: Kept, health: Health) -> str:
     advice = "; --force removes it anyway" if kept.forcible else ""
-    return f"keeping {_output.summary(census.agent(kept.agent_id))}: {kept.reason}{advice}"
+    return f"keeping {_output.summary(health.agent(kept.agent_id))}: {kept.reason}{advice}"
 
 
 def _list(candidates: list[Candidate], nb_cfg: int) -> None:

@@ -23,7 +23,7 @@ from rwcache.ovn._admin.inventory import Chassis, Rival
 from rwcache.ovn._admin.survey import is_stale_request, survey
 from rwcache.ovn._admin.words import counted, some_of
 from rwcache.ovn._connect import parts_of
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 
 _MOST = 8  # ports or routers in the text, which is for one screen
 _NO_AGENTS = {
@@ -78,8 +78,8 @@ def show(arguments: Namespace) -> int:
 def _wait_for_late_answers(site: ovn.Site, settings: _settings.Settings, typed: str) -> None:
     """As `check` does, so that the two agree."""
     source, pings, _ = parts_of(site)
-    census = source.census()
-    nodes = {**census.unlisted, **census.nodes}
+    health = source.health()
+    nodes = {**health.unlisted, **health.nodes}
     hosts = _selection.hosts_called(typed, {node.host for node in nodes.values()})
     ids = [key for key, node in nodes.items() if node.host in hosts or typed in node.ids]
     pings.examine(ids, ping=False, timeout=settings.answer_time, northd_patience=0)
@@ -88,13 +88,13 @@ def _wait_for_late_answers(site: ovn.Site, settings: _settings.Settings, typed: 
 def _reports(site: ovn.Site, typed: str) -> tuple[list[_Report], str]:
     """The text warns if some of them are only a guess."""
     source, _, southbound = parts_of(site)
-    census = source.census()
+    health = source.health()
     with southbound.reader() as reader:
         everyone = inventory.read_chassis(reader)
         networks = inventory.physical_networks(reader)
-        absent = survey(reader, everyone, (), census.is_alive).absent
-        names = _called(typed, census, everyone, set(absent))
-        impacts = absent | survey(reader, everyone, names, census.is_alive).present
+        absent = survey(reader, everyone, (), health.is_alive).absent
+        names = _called(typed, health, everyone, set(absent))
+        impacts = absent | survey(reader, everyone, names, health.is_alive).present
     by_name = {chassis.name: chassis for chassis in everyone}
     # Routers ask for a chassis by its own name, which tells nothing of its host once it has gone.
     guesses = []
@@ -111,7 +111,7 @@ def _reports(site: ovn.Site, typed: str) -> tuple[list[_Report], str]:
         impact = impacts.get(name, Impact())
         absence = "" if chassis else words.absence(name, everyone)
         is_stale = name in absent and is_stale_request(name, impact, everyone)
-        agents = _agents(name, census)
+        agents = _agents(name, health)
         reports.append(_Report(name, agents, chassis, impact, missing, rivals, absence, is_stale))
     if not reports:
         raise ValueError(
@@ -121,9 +121,9 @@ def _reports(site: ovn.Site, typed: str) -> tuple[list[_Report], str]:
     return reports, guess if guesses else ""
 
 
-def _called(typed: str, census: Census, everyone: list[Chassis], absent: set[str]) -> list[str]:
+def _called(typed: str, health: Health, everyone: list[Chassis], absent: set[str]) -> list[str]:
     """An exact match of any kind comes before one that ignores letter case or a domain."""
-    owners = {key: node.controller.id for key, node in {**census.unlisted, **census.nodes}.items()}
+    owners = {key: node.controller.id for key, node in {**health.unlisted, **health.nodes}.items()}
     owners |= {chassis.name: chassis.name for chassis in everyone}
     hosts = {chassis.host for chassis in everyone} | absent
     if typed in owners or typed in hosts:
@@ -135,13 +135,13 @@ def _called(typed: str, census: Census, everyone: list[Chassis], absent: set[str
     return list(dict.fromkeys([*names, *sorted(hosts & absent)]))
 
 
-def _agents(name: str, census: Census) -> list[Fields]:
-    node = census.nodes.get(name)
+def _agents(name: str, health: Health) -> list[Fields]:
+    node = health.nodes.get(name)
     members = (*node.members, *node.unlisted) if node and node.controller.id == name else ()
     return [
-        {"id": member.id, "type": member.type.name.lower(), **census.verdict(member.id)._asdict()}
+        {"id": member.id, "type": member.type.name.lower(), **health.verdict(member.id)._asdict()}
         for member in members
-        if census.node(member.id) is node
+        if health.node(member.id) is node
     ]
 
 
@@ -150,7 +150,7 @@ def _control_plane_faults(site: ovn.Site, settings: _settings.Settings) -> Itera
         yield _control_plane.northd_behind(lag)
     if site.status().answers_off:
         yield _control_plane.ANSWERS_OFF
-    elif stale := _control_plane.no_recent_ping(parts_of(site).source.census()):
+    elif stale := _control_plane.no_recent_ping(parts_of(site).source.health()):
         yield f"{stale}, so a dead one may still show as alive"
 
 

@@ -109,7 +109,7 @@ def _headline(state: State, parts: list[_Part]) -> tuple[Level, str]:
             return level, f"{part.name}: {part.state}"
         if hosts := [each for each in troubles if _level(each) == level]:
             return level, f"{counted(len(hosts), 'host')} in trouble"
-    if state.report and not state.report.census.nodes:
+    if state.report and not state.report.health.nodes:
         return "warning", "The database has no agents"
     if state.report and not state.report.datapaths:
         return "warning", "All hosts are up, but there are no switches or routers"
@@ -119,7 +119,7 @@ def _headline(state: State, parts: list[_Part]) -> tuple[Level, str]:
 def _totals(report: Report | None) -> str:
     if report is None:
         return "Nothing is known of the hosts yet."
-    nodes = report.census.nodes
+    nodes = report.health.nodes
     alive = len(nodes) - sum(key in nodes for each in report.troubles for key in each.agents)
     hosts = counted(len(report.troubles), "host")
     return f"{alive:,} of {len(nodes):,} agents alive; {hosts} in trouble."
@@ -196,7 +196,7 @@ def _row(trouble: Trouble, report: Report) -> Element:
         _tag("th", trouble.host, scope="row"),
         _tag("td", _tag("span", state, class_="badge")),
         _tag("td", *(stranded or [_tag("small", nothing)])),
-        _tag("td", *(_tag("small", reason) for reason in trouble.reasons(report.census))),
+        _tag("td", *(_tag("small", reason) for reason in trouble.reasons(report.health))),
         class_=_level(trouble),
     )
 

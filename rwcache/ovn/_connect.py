@@ -104,7 +104,7 @@ class Site:
         if not force:
             self._lifetime.check_open()
             self._southbound.catch_up()
-            is_alive = self._source.census().is_alive
+            is_alive = self._source.health().is_alive
             command.bindings = usage.require_unused(self._southbound, agent_id, is_alive)
         found = self._change(command)
         # Even with no rows: Neutron lists a vanished agent until it is told otherwise.

@@ -221,7 +221,7 @@ def test_the_server_refuses_a_removal_if_a_port_has_come_after_our_last_look(lab
     with ovn.connect(lab.sb) as site:
         source, _, southbound = parts_of(site)
         pruner = Pruner(source, southbound, DAY, force=False)
-        (candidate,), _ = pruner.choose(source.census(), after_next_ping=False)
+        (candidate,), _ = pruner.choose(source.health(), after_next_ping=False)
         removal = pruner.removal(candidate)
         bind(lab, "old", column)
         with pytest.raises(OutdatedError):

@@ -24,8 +24,8 @@ def alive(lab, site):
 
 def unlisted(lab, site):
     settle(lab, site.agents)
-    census = parts_of(site).source.census()
-    return {key: census.is_alive(key) for key in census.unlisted}
+    health = parts_of(site).source.health()
+    return {key: health.is_alive(key) for key in health.unlisted}
 
 
 def register(lab, name):
@@ -83,7 +83,7 @@ def test_a_restored_backup_brings_no_dead_agent_back(lab):
                     name, nb_cfg=10, heartbeat=LONG_AGO - 600, metadata_id=f"{name}-m"
                 )
         assert alive(lab, site) == {"live", "live-m"}
-        assert parts_of(site).source.census().nodes["dead"].member("dead-m").deadline < time.time()
+        assert parts_of(site).source.health().nodes["dead"].member("dead-m").deadline < time.time()
         lab.ack("dead")
         assert "dead" in alive(lab, site)
 
@@ -218,7 +218,7 @@ def test_a_dead_python_agent_is_remembered_across_its_controllers_restart(lab, e
         register(lab, "c")
         lab.ack("c")
         assert (alive(lab, site), unlisted(lab, site)) == ({"c"}, {"m": False})
-        assert "not registered again" in parts_of(site).source.census().verdict("m").reason
+        assert "not registered again" in parts_of(site).source.health().verdict("m").reason
         if ending == "deletion":
             other.delete_agent("m")
         else:
@@ -248,7 +248,7 @@ def test_a_python_agent_that_answers_without_registering_again_is_alive(lab):
         ping_twice(lab, 0, "c")
         lab.update_chassis("c", external_ids={"neutron:ovn-neutron-agent-sb-cfg": "2"})
         assert unlisted(lab, site) == {"n": True}
-        assert parts_of(site).source.census().agent("n").expires_at == float("inf")
+        assert parts_of(site).source.health().agent("n").expires_at == float("inf")
 
 
 @pytest.mark.parametrize(("ping", "unsure"), [(False, ("m",)), (True, ())])
@@ -268,7 +268,7 @@ def test_a_suspect_is_cleared_or_confirmed_only_by_a_fresh_ping(ping, unsure):
 def test_a_chassis_that_left_alive_is_expected_back_until_it_is_deleted(lab, site):
     def departed():
         settle(lab, site.agents)
-        return {name for name in parts_of(site).source.census().departed if "marker" not in name}
+        return {name for name in parts_of(site).source.health().departed if "marker" not in name}
 
     lab.set_nb_cfg(9)
     for name, nb_cfg in (("returns", 9), ("deleted", 9), ("by-host", 9), ("dead", 1)):

@@ -34,8 +34,8 @@ def run(lab, *words):
 
 
 def unlisted(site):
-    census = parts_of(site).source.census()
-    return {key: census.is_alive(key) for key in census.unlisted}
+    health = parts_of(site).source.health()
+    return {key: health.is_alive(key) for key in health.unlisted}
 
 
 @pytest.mark.parametrize("kind", ["metadata", "neutron"])

@@ -11,7 +11,7 @@ from rwcache.ovn._admin.impact import FAILOVER_TIME, UNCLAIMED, UNKNOWN_HOST, Im
 from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._admin.trouble import Trouble
 from rwcache.ovn._follow.status import Status
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 from rwcache.ovn.errors import OvnError
 
 _AGAIN = 30.0  # seconds until the ports are read again, although nothing is known to have changed
@@ -20,7 +20,7 @@ _REST = 10  # times as long as a reading took, before the next: the server has o
 
 class Report(NamedTuple):
     troubles: list[Trouble]
-    census: Census  # by which they were found
+    health: Health  # by which they were found
     datapaths: int  # how many logical switches and routers there are
     made_at: float  # by the monotonic clock
 
@@ -40,12 +40,12 @@ class Lookout:
     """`report` is None until the first look, and stays as it was while looks fail."""
 
     def __init__(
-        self, status: Callable[[], Status], census: Callable[[], Census], southbound: Southbound
+        self, status: Callable[[], Status], health: Callable[[], Health], southbound: Southbound
     ) -> None:
         self.report: Report | None = None
         self.problem = ""  # why the last look failed
         self._status = status
-        self._census = census
+        self._health = health
         self._southbound = southbound
         self._busy = threading.Lock()
         self._looked_at = self._rested_at = -math.inf
@@ -75,19 +75,19 @@ class Lookout:
         status, start = self._status(), time.monotonic()
         if not status.connected or start < self._rested_at:
             return
-        census = self._census()
+        health = self._health()
         known = {key for each in self.report.troubles for key in each.agents} if self.report else ()
-        down = trouble.down_agents(census, answers_off=status.answers_off, known=known)
-        seen = (set(census.nodes), set(census.departed), set(down))
+        down = trouble.down_agents(health, answers_off=status.answers_off, known=known)
+        seen = (set(health.nodes), set(health.departed), set(down))
         if self.report is not None and seen == self._seen and self.report.age < _AGAIN:
             return
-        self._remember((name, node.host) for name, node in census.departed.items())
+        self._remember((name, node.host) for name, node in health.departed.items())
         with self._southbound.reader(timeout) as reader:
             everyone = inventory.read_chassis(reader)
-            troubles = trouble.find(reader, everyone, census, down, self._hosts)
+            troubles = trouble.find(reader, everyone, health, down, self._hosts)
             datapaths = inventory.count_datapaths(reader)
         self._remember((chassis.name, chassis.host) for chassis in everyone)
-        self.report = Report(self._without_restarts(troubles), census, datapaths, start)
+        self.report = Report(self._without_restarts(troubles), health, datapaths, start)
         self._seen, self.problem = seen, ""
         self._rested_at = start + min(_REST * (time.monotonic() - start), _AGAIN / 2)
 

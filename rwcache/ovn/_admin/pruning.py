@@ -11,7 +11,7 @@ from rwcache.ovn._admin.deleting import RemoveChassis
 from rwcache.ovn._admin.impact import Impact
 from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._client.tables import SourceRow
-from rwcache.ovn._site.census import FEW_PINGS, Census
+from rwcache.ovn._site.health import FEW_PINGS, Health
 from rwcache.ovn._site.members import parse_counter
 from rwcache.ovn._site.rows import PYTHON_AGENTS, Node
 from rwcache.ovn._site.source import AgentSource
@@ -47,24 +47,24 @@ class Pruner:
         self._force = force
 
     def choose(
-        self, census: Census, *, after_next_ping: bool
+        self, health: Health, *, after_next_ping: bool
     ) -> tuple[list[Candidate], list[Kept]]:
         """An agent that is only down for too short a time is in neither list."""
-        nb_cfg = following(census.nb_cfg) if after_next_ping else census.nb_cfg
+        nb_cfg = following(health.nb_cfg) if after_next_ping else health.nb_cfg
         tangled = self._tangled()
         doomed, kept = [], []
-        for key, node in sorted(census.nodes.items(), key=lambda item: (item[1].host, item[0])):
+        for key, node in sorted(health.nodes.items(), key=lambda item: (item[1].host, item[0])):
             if key != node.controller.id:
-                if not census.is_alive(key) and census.is_alive(node.controller.id):
+                if not health.is_alive(key) and health.is_alive(node.controller.id):
                     reason = "it has no heartbeat of its own, and its controller is alive"
                     kept.append(Kept(key, reason))
-            elif self._is_suspect(node, census):
-                if objection := self._objection(node, census, nb_cfg, key in tangled):
+            elif self._is_suspect(node, health):
+                if objection := self._objection(node, health, nb_cfg, key in tangled):
                     kept.append(objection)
                 else:
                     doomed.append(node)
         candidates = []
-        usages = usage.of(self._southbound, [n.controller.id for n in doomed], census.is_alive)
+        usages = usage.of(self._southbound, [n.controller.id for n in doomed], health.is_alive)
         for node in doomed:
             impact = usages[node.controller.id].impact
             if impact.is_in_use and not self._force:
@@ -75,28 +75,28 @@ class Pruner:
 
     def removal(self, candidate: Candidate) -> RemoveChassis | None:
         """Look at it again, and return the command that removes it, or None if it must stay."""
-        node, census = candidate.node, self._source.census()
+        node, health = candidate.node, self._source.health()
         # The rows can stay the same and the agent come up, if nb_cfg falls back to its counter.
-        if census.is_alive(node.controller.id):
+        if health.is_alive(node.controller.id):
             return None
         if self._force:
             return RemoveChassis(node, [])
         ((impact, bindings),) = usage.of(
-            self._southbound, [node.controller.id], census.is_alive
+            self._southbound, [node.controller.id], health.is_alive
         ).values()
         return None if impact.is_in_use else RemoveChassis(node, bindings)
 
-    def _is_suspect(self, node: Node, census: Census) -> bool:
+    def _is_suspect(self, node: Node, health: Health) -> bool:
         """Whether it is down or silent, and has been for long enough or for an unknown time."""
         controller = node.controller
-        is_alive = census.is_alive(controller.id)
+        is_alive = health.is_alive(controller.id)
         if controller.heard_at is None:
             return not is_alive
-        if is_alive and controller.missed(census.nb_cfg) == 0:
+        if is_alive and controller.missed(health.nb_cfg) == 0:
             return False
-        return time.time() - (controller.heard_at + census.down_after) >= self._down_for
+        return time.time() - (controller.heard_at + health.down_after) >= self._down_for
 
-    def _objection(self, node: Node, census: Census, nb_cfg: int, tangled: bool) -> Kept | None:
+    def _objection(self, node: Node, health: Health, nb_cfg: int, tangled: bool) -> Kept | None:
         controller = node.controller
         name, missed = controller.id, controller.missed(nb_cfg)
         if controller.heard_at is None:
@@ -110,7 +110,7 @@ class Pruner:
             return Kept(name, reason)
         if missed is not None and missed <= FEW_PINGS and not self._force:
             # If nobody had pinged for long, its heartbeat is old even if it has only just stopped.
-            silent = controller.missed(census.nb_cfg)
+            silent = controller.missed(health.nb_cfg)
             pings = "ping" if silent == 1 else f"{silent} pings"
             reason = f"it has missed only the last {pings}, so it may just be rebooting"
             return Kept(name, reason, forcible=True)

@@ -9,7 +9,7 @@ from rwcache.ovn._admin.impact import Impact, combined
 from rwcache.ovn._admin.inventory import Chassis
 from rwcache.ovn._admin.reader import Reader
 from rwcache.ovn._admin.survey import is_stale_request, survey
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.rows import Node
 
 _STOPPED = "its chassis has left the database, as it does when ovn-controller is stopped"
@@ -53,36 +53,36 @@ class Trouble:
             self.impact = combined([self.impact, impact])
         self.kind = min(self.kind, Kind.STRANDED if self.impact.strands else kind, key=_rank)
 
-    def reasons(self, census: Census) -> list[str]:
+    def reasons(self, health: Health) -> list[str]:
         # A controller takes its Python agents down with it, which needs no telling.
-        controllers = [k for k in self.agents if (n := census.node(k)) and n.controller.id == k]
+        controllers = [k for k in self.agents if (n := health.node(k)) and n.controller.id == k]
         return self.causes + [
-            f"{key} ({census.agent(key).type.name.lower()}): {census.verdict(key).reason}"
+            f"{key} ({health.agent(key).type.name.lower()}): {health.verdict(key).reason}"
             for key in controllers or self.agents
         ]
 
-    def summary(self, census: Census) -> str:
+    def summary(self, health: Health) -> str:
         """Return a phrase that can follow the host's name."""
         if self.kind is Kind.DROPPED:
             return words.dropped(self.dropped)
-        kinds = sorted({census.agent(key).type.name.lower() for key in self.agents})
+        kinds = sorted({health.agent(key).type.name.lower() for key in self.agents})
         if self.impact.strands or not {"controller", "gateway"}.isdisjoint(kinds) or not kinds:
             return f"{self.condition}, and strands {words.stranded(self.impact)}"
         return f"has a {' and a '.join(kinds)} agent that is down"
 
 
 def down_agents(
-    census: Census, *, answers_off: bool, known: Container[str] = ()
+    health: Health, *, answers_off: bool, known: Container[str] = ()
 ) -> dict[str, Node]:
     """While answers are off, silence proves nothing new. A deleted chassis still does.
 
     `known` has those that were down already.
     """
-    nodes = {**census.unlisted, **census.nodes}
+    nodes = {**health.unlisted, **health.nodes}
     return {
         key: node
         for key, node in nodes.items()
-        if not census.is_alive(key)
+        if not health.is_alive(key)
         and (not answers_off or node.chassis_row is None or key in known)
     }
 
@@ -90,7 +90,7 @@ def down_agents(
 def find(
     reader: Reader,
     everyone: list[Chassis],
-    census: Census,
+    health: Health,
     down: Mapping[str, Node],
     former_hosts: Mapping[str, str],
 ) -> list[Trouble]:
@@ -135,7 +135,7 @@ def find(
             of(name).causes.append(f"it {words.dropped(impact.dropped_ports)}: {words.WHY_DROPPED}")
             of(name).add(Kind.DROPPED)
     occupied = {chassis.host for chassis in everyone} | {chassis.name for chassis in everyone}
-    stopped = {n for n, node in census.departed.items() if occupied.isdisjoint((n, node.host))}
+    stopped = {n for n, node in health.departed.items() if occupied.isdisjoint((n, node.host))}
     for name in (*sorted(stopped), *sorted(found.absent.keys() - stopped)):
         impact = found.absent.get(name, Impact())
         if name not in stopped and not impact.strands:

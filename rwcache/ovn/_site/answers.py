@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterable
 
 from rwcache._agents.liveness import ANSWER_TIME, behind
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.source import AgentSource
 
 _PROMPT_ANSWER = 2.0  # what a controller usually needs at most
@@ -22,7 +22,7 @@ class Answers:
         self._closed = closed
 
     def wait(
-        self, nb_cfg: int, before: Census, timeout: float, suspects: Iterable[str] | None = None
+        self, nb_cfg: int, before: Health, timeout: float, suspects: Iterable[str] | None = None
     ) -> tuple[str, ...]:
         """Return the agents that were alive `before`, and have not answered this ping in time.
 
@@ -47,12 +47,12 @@ class Answers:
     def wait_until_alive(self, agent_ids: Iterable[str], timeout: float) -> bool:
         return not self._wait_while(self._is_down, list(agent_ids), timeout)
 
-    def wait_for_the_late(self, census: Census, down: list[str], timeout: float) -> None:
+    def wait_for_the_late(self, health: Health, down: list[str], timeout: float) -> None:
         """Give these the rest of their time for the last ping: little, if they are far behind."""
         deadline = time.monotonic() + timeout
-        late = list(filter(census.may_be_late, down))
+        late = list(filter(health.may_be_late, down))
         # A controller that is starting answers without a ping.
-        is_starting = any((node := census.node(key)) and node.controller.starting for key in late)
+        is_starting = any((node := health.node(key)) and node.controller.starting for key in late)
         rest = ANSWER_TIME - (0 if is_starting else self._source.ping_age())
         until = min(deadline, time.monotonic() + rest)
         glance = _PROMPT_ANSWER - (self._source.unpinged_for() or 0)

@@ -11,7 +11,7 @@ from rwcache._locking import fork
 from rwcache.ovn._client.log import SparseLog
 from rwcache.ovn._client.tables import SourceRow, Tables
 from rwcache.ovn._follow.claims import Claims
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.members import Observer
 from rwcache.ovn._site.rows import Changes, Node, join_rows
 
@@ -26,7 +26,7 @@ class _Departure(NamedTuple):
 
 
 class Nodes:
-    """Only the connection's thread changes them. Any thread may use `claims` and `census`.
+    """Only the connection's thread changes them. Any thread may use `claims` and `health`.
 
     Rows are known by UUID: a name can be deleted and inserted within one update.
     """
@@ -48,7 +48,7 @@ class Nodes:
         with self._mutex:
             return self._claims.all(agent_id)
 
-    def census(self) -> Census:
+    def health(self) -> Health:
         listed: dict[str, Node] = {}
         unlisted: dict[str, Node] = {}
         departed: dict[str, Node] = {}
@@ -64,7 +64,7 @@ class Nodes:
                 if not node.remote and now < left_at + self._down_after:
                     down = (key for key in node.ids if node.member(key).deadline <= left_at)
                     unlisted |= {key: node for key in down if self._claims.first(key) is None}
-            return Census(listed, unlisted, departed, self.nb_cfg or 0, self._down_after)
+            return Health(listed, unlisted, departed, self.nb_cfg or 0, self._down_after)
 
     def local(self) -> list[Node]:
         with self._mutex:

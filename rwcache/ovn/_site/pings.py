@@ -13,8 +13,8 @@ from rwcache.ovn._client.log import SparseLog
 from rwcache.ovn._follow.lifetime import check_seconds
 from rwcache.ovn._follow.status import Status
 from rwcache.ovn._site.answers import Answers
-from rwcache.ovn._site.census import Census
 from rwcache.ovn._site.commands import Ping
+from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.northd import NORTHD_TIME as NORTHD_TIME
 from rwcache.ovn._site.northd import NorthboundCounter, Northd
 from rwcache.ovn._site.source import ANSWERS_OPTION, AgentSource
@@ -131,7 +131,7 @@ class Pings:
         return self._northd.wait(patience)
 
     def ping(self, wait: bool, timeout: float) -> PingResult:
-        before = self._source.census() if wait else None
+        before = self._source.health() if wait else None
         attempt = self.send()
         silent = self.answers.wait(attempt.nb_cfg, before, timeout) if before else ()
         return PingResult(sent=attempt.sent, nb_cfg=attempt.nb_cfg, unanswered=silent)
@@ -165,7 +165,7 @@ class Pings:
         Without `ping` it only waits for answers that may be on their way. None means all agents.
         """
         deadline = time.monotonic() + timeout
-        before = self._source.census()
+        before = self._source.health()
         wanted = [*before.nodes, *before.unlisted] if agent_ids is None else agent_ids
         down = list(filter(before.could_answer, wanted))
         late = list(filter(before.may_be_late, down))
@@ -180,7 +180,7 @@ class Pings:
             self.answers.wait_for_the_late(before, down, left)
         else:
             silent = self.answers.wait(attempt.nb_cfg, before, min(ANSWER_TIME, left), suspects)
-        after = self._source.census()
+        after = self._source.health()
         unsure = filter(after.may_be_late, late)
         if left >= min(ANSWER_TIME, before.down_after):
             is_fresh = after.nb_cfg != before.nb_cfg
@@ -188,10 +188,10 @@ class Pings:
         return Examination(attempt, lag, silent, tuple(unsure))
 
     def _send_for(
-        self, late: list[str], census: Census, deadline: float, patience: float
+        self, late: list[str], health: Health, deadline: float, patience: float
     ) -> Attempt:
         """Ping, and sooner than is usual if that may clear one of these."""
-        helpers = [key for key in late if (node := census.node(key)) and node.controller.id != key]
+        helpers = [key for key in late if (node := health.node(key)) and node.controller.id != key]
         if not helpers:
             return self.send()
 
@@ -200,8 +200,8 @@ class Pings:
             return self.answers.wait_until_alive(helpers, min(seconds, left)) or left <= seconds
 
         attempt = self.send(_URGENT_INTERVAL)
-        # A ping that is still with ovn-northd, or that came since the census, is as good as ours.
-        if attempt.nb_cfg != census.nb_cfg:
+        # A ping that is still with ovn-northd, or that came after `health`, is as good as ours.
+        if attempt.nb_cfg != health.nb_cfg:
             return attempt
         return self._send_after(attempt, patience, _URGENT_INTERVAL, pause)
 

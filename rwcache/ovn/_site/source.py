@@ -10,7 +10,7 @@ from rwcache._agents.agent import Agent
 from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._follow.updates import Update
 from rwcache.ovn._site.announcements import DELETE_AGENT
-from rwcache.ovn._site.census import Census
+from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.nodes import TABLES, Nodes
 
 ANSWERS_OPTION = "enable_chassis_nb_cfg_update"
@@ -63,8 +63,8 @@ class AgentSource:
                 changes[key] = node.agent(node.member(key))
         return Update(changes, new)
 
-    def census(self) -> Census:
-        return self.nodes.census()
+    def health(self) -> Health:
+        return self.nodes.health()
 
     def unpinged_for(self) -> float | None:
         """Return the seconds since the last ping, or if nothing tells, since the first load."""

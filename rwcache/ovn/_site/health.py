@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Census:
+class Health:
     """One state of a site. `nodes` has the node of each agent of the registry, by the agent's id.
 
     `unlisted` has the others: a metadata agent beside a Neutron agent, a Python agent that has not
