@@ -49,8 +49,6 @@ def _enter_through_class(guard: Guard[Any]) -> object:
 class Guard(Generic[T]):
     """Holds the lock for a `with` block, or for each call of a function that it decorates."""
 
-    __slots__ = ("__dict__", "__weakref__", "enter_statement", "entrance")  # quicker to read
-
     def __init__(self, entrance: Entrance) -> None:
         self.entrance = entrance
         self.enter_statement = entrance.enter_statement
