@@ -18,7 +18,6 @@ from rwcache.ovn._admin.trouble import Trouble
 from rwcache.ovn._connect import parts_of
 from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.pings import Examination
-from rwcache.ovn._site.rows import DELETED_CHASSIS
 
 Finding = tuple[State, str]
 
@@ -47,9 +46,8 @@ def check(arguments: Namespace) -> int:
 
     selection = _selection.select(health.agents(), arguments)
     agents = selection.agents
-    down = [agent for agent in agents if not agent.alive]
-    if status.answers_off:  # silence proves nothing then, but a deleted chassis still does
-        down = [agent for agent in down if agent.chassis_name == DELETED_CHASSIS]
+    down_ids = trouble.down_agents(health, answers_off=status.answers_off)
+    down = [agent for agent in agents if agent.id in down_ids]
     warning, critical = _limits(arguments, len(agents))
 
     findings = list(_about_the_whole(facts, selection, arguments))

@@ -20,7 +20,7 @@ def delete(arguments: Namespace) -> int:
 
         with southbound.reader() as reader:
             everyone = inventory.read_chassis(reader)
-        known = {*health.nodes, *health.unlisted, *(chassis.name for chassis in everyone)}
+        known = {*health.all_nodes(), *(chassis.name for chassis in everyone)}
         # All are judged first: two gateways that go together cannot stand in for each other.
         usages = usage.of(southbound, arguments.ids, survives)
         status = 0

@@ -79,7 +79,7 @@ def _wait_for_late_answers(site: ovn.Site, settings: _settings.Settings, typed: 
     """As `check` does, so that the two agree."""
     source, pings, _ = parts_of(site)
     health = source.health()
-    nodes = {**health.unlisted, **health.nodes}
+    nodes = health.all_nodes()
     hosts = _selection.hosts_called(typed, {node.host for node in nodes.values()})
     ids = [key for key, node in nodes.items() if node.host in hosts or typed in node.ids]
     pings.examine(ids, ping=False, timeout=settings.answer_time, northd_patience=0)
@@ -123,7 +123,7 @@ def _reports(site: ovn.Site, typed: str) -> tuple[list[_Report], str]:
 
 def _called(typed: str, health: Health, everyone: list[Chassis], absent: set[str]) -> list[str]:
     """An exact match of any kind comes before one that ignores letter case or a domain."""
-    owners = {key: node.controller.id for key, node in {**health.unlisted, **health.nodes}.items()}
+    owners = {key: node.controller.id for key, node in health.all_nodes().items()}
     owners |= {chassis.name: chassis.name for chassis in everyone}
     hosts = {chassis.host for chassis in everyone} | absent
     if typed in owners or typed in hosts:

@@ -15,7 +15,7 @@ from rwcache.ovn._client import schema as _schema
 from rwcache.ovn._client.link import Connection, borrow
 from rwcache.ovn._client.values import is_storable
 from rwcache.ovn._follow.lifetime import check_seconds, deadline_for, opening, patience
-from rwcache.ovn._follow.status import Status, describe
+from rwcache.ovn._follow.status import Service, Status
 from rwcache.ovn._mirror.mirror import AGENTS, Mirror, Origin, check_arguments, lifetime_of, start
 from rwcache.ovn._mirror.table import Table, extended, monitored
 from rwcache.ovn._site import commands as _commands
@@ -24,7 +24,7 @@ from rwcache.ovn._site.pings import PingResult as PingResult
 from rwcache.ovn._site.source import AgentSource
 
 
-class Site:
+class Site(Service):
     """Made by `connect` or `attach`. Close it, or use it in a `with` block.
 
     A change that you make through it shows in `agents` when the call returns, unless a reader holds
@@ -120,15 +120,6 @@ class Site:
     def close(self) -> None:
         """As `Mirror.close`. The agents stay readable, and later operations raise ClosedError."""
         self._tables.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return describe(self, self.status())
 
     def _change(self, command: _commands.AgentCommand) -> bool:
         self._lifetime.check_open()

@@ -134,15 +134,14 @@ class Subscription:
         self._begun = 0
 
 
-def close_subscriptions(tables: set[Table], deadline: float) -> None:
-    """Close those of these tables by that `time.monotonic()`."""
+def close_subscriptions(tables: set[Table] | None, deadline: float) -> None:
+    """Close those of these tables, or of all, by that `time.monotonic()`."""
     for subscription in _running.copy():
-        if not tables.isdisjoint(subscription._stream.source.tables):
+        if tables is None or not tables.isdisjoint(subscription._stream.source.tables):
             subscription.close(max(deadline - time.monotonic(), 0))
 
 
 @atexit.register
 def _close_all() -> None:
     """Their threads are daemons, and would stop with events undelivered and nothing said."""
-    tables = {table for each in _running.copy() for table in each._stream.source.tables}
-    close_subscriptions(tables, time.monotonic() + _CLOSE_TIME)
+    close_subscriptions(None, time.monotonic() + _CLOSE_TIME)

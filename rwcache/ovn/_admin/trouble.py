@@ -78,10 +78,9 @@ def down_agents(
 
     `known` has those that were down already.
     """
-    nodes = {**health.unlisted, **health.nodes}
     return {
         key: node
-        for key, node in nodes.items()
+        for key, node in health.all_nodes().items()
         if not health.is_alive(key)
         and (not answers_off or node.chassis_row is None or key in known)
     }

@@ -1,6 +1,7 @@
 """Status: what a site or a mirror says of itself."""
 
 import dataclasses
+from typing import Self
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,21 @@ class Status:
     unpinged_for: float | None = dataclasses.field(default=None, compare=False)
 
 
-def describe(owner: object, status: Status) -> str:
-    """Return the `repr` of a site or a mirror."""
-    return f"<{type(owner).__name__} {status.remote!r}: {status.problem or 'connected'}>"
+class Service:
+    """A site or a mirror: a `with` block closes it, and its `repr` shows its status."""
+
+    def status(self) -> Status:
+        raise NotImplementedError
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        status = self.status()
+        return f"<{type(self).__name__} {status.remote!r}: {status.problem or 'connected'}>"

@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Final, Literal, NamedTuple, Self, overload
+from typing import Any, Final, Literal, NamedTuple, overload
 
 from rwcache._agents.registry import AgentRegistry
 from rwcache._cache.cache import RWCache
@@ -19,7 +19,7 @@ from rwcache.ovn._client.schema import Database
 from rwcache.ovn._client.values import Row
 from rwcache.ovn._follow.follower import Follower
 from rwcache.ovn._follow.lifetime import Lifetime, deadline_for, opening
-from rwcache.ovn._follow.status import Status, describe
+from rwcache.ovn._follow.status import Service, Status
 from rwcache.ovn._follow.updates import Source
 from rwcache.ovn._mirror.indexes import Indexes
 from rwcache.ovn._mirror.table import Table, TableSource, check_tables, extended, monitored
@@ -48,7 +48,7 @@ class Origin(NamedTuple):
     links: list[_link.Link]  # which the mirror starts and closes
 
 
-class Mirror(CacheGroup):
+class Mirror(Service, CacheGroup):
     """Made by `mirror`: a read-only `CacheGroup`. Close it, or use it in a `with` block.
 
     It has an `RWCache` of rows for each table. A write to one is a TypeError, but a copy or a
@@ -158,15 +158,6 @@ class Mirror(CacheGroup):
     # A mirror is a resource, and not equal to another that has the same rows for now.
     __eq__ = object.__eq__
     __hash__ = object.__hash__
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exc_info: object) -> None:
-        self.close()
-
-    def __repr__(self) -> str:
-        return describe(self, self.status())
 
     def _check_readable(self) -> None:
         if (now := primitives.now()) >= self._readable_until:

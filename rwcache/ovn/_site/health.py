@@ -40,6 +40,10 @@ class Health:
     def members(self) -> Iterator[Member]:
         return (node.member(agent_id) for agent_id, node in self.nodes.items())
 
+    def all_nodes(self) -> dict[str, Node]:
+        """Of listed and unlisted agents alike."""
+        return {**self.unlisted, **self.nodes}
+
     def node(self, agent_id: str) -> Node | None:
         return self.nodes.get(agent_id) or self.unlisted.get(agent_id)
 
