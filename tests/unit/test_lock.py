@@ -140,8 +140,8 @@ def test_a_reader_that_waits_long_is_logged_too(backend, threads, caplog):
     cache = RWCache(lock=RWLock(backend, warn_after=0.01))
     threads.hold(cache.write(), "sluggard")
     threads.start(cache.get, "k")
-    until(lambda: caplog.messages)
-    assert "A reader has waited" in caplog.text and "held by 'sluggard' (write)" in caplog.text
+    (message,) = until(lambda: caplog.messages)
+    assert "A reader has waited" in message and "held by 'sluggard' (write)" in message
 
 
 def read_and_note_the_seat(lock, seats):
