@@ -10,7 +10,7 @@ from rwcache import ovn
 from rwcache._terminal import printable
 from rwcache.cli import _control_plane, _pinging, _selection, _settings
 from rwcache.cli._output import Fields
-from rwcache.ovn._admin import inventory, words
+from rwcache.ovn._admin import bridges, inventory, words
 from rwcache.ovn._admin.impact import (
     UNCLAIMED,
     UNKNOWN_HOST,
@@ -91,7 +91,7 @@ def _reports(site: ovn.Site, typed: str) -> tuple[list[_Report], str]:
     health = source.health()
     with southbound.reader() as reader:
         everyone = inventory.read_chassis(reader)
-        networks = inventory.physical_networks(reader)
+        networks = bridges.in_use(bridges.read_networks(reader))
         absent = survey(reader, everyone, (), health.is_alive).absent
         names = _called(typed, health, everyone, set(absent))
         impacts = absent | survey(reader, everyone, names, health.is_alive).present

@@ -159,6 +159,53 @@ def test_an_active_gateway_that_loses_its_bridge_mapping_strands_its_router(lab,
     assert "has no bridge mapping for physnet1" in run(lab, "show", "gw").stdout
 
 
+def bridge(lab, port, *networks):
+    """Make the switch of this VM a provider network, with these segments."""
+    segments = []
+    for each in networks:
+        row = {"type": "localnet", "options": pairs({"network_name": each})}
+        segments.append(insert("Logical_Switch_Port", each, name=f"{port}-{each}", **row))
+    add = {"where": named(f"{port}-network"), "mutations": [["ports", "insert", refs(*networks)]]}
+    lab.transact(*segments, {"op": "mutate", "table": "Logical_Switch", **add}, database="nb")
+    until(lambda: binding(lab, f"{port}-{networks[0]}"))
+
+
+def test_a_host_that_loses_its_bridge_mapping_strands_the_vms_on_that_network(lab):
+    lab.start_controller("hv", bridge_mappings="physnet1:br-ex")
+    for port in ("provider", "routed", "overlay"):
+        lab.add_port(port, "hv")
+    bridge(lab, "provider", "physnet1")
+    bridge(lab, "routed", "physnet1", "rack2")
+    assert run(lab, "check").returncode == 0
+
+    lab.update_controller("hv", {"ovn-bridge-mappings": "rack2:br-ex"})
+    until(lambda: "CRITICAL - hv strands 1 port (provider);" in run(lab, "check").stdout)
+    assert run(lab, "check", "--host", "live").returncode == 0
+    told = "1 port (provider) now: it has no bridge mapping for physnet1"
+    assert told in run(lab, "show", "hv").stdout
+    with ovn.connect(lab.sb) as site:
+        assert stranded(site) == {"hv": [1, 0]}
+        lab.update_controller("hv", {"ovn-bridge-mappings": "physnet1:br-ex"})
+        until(lambda: not stranded(site), "the mapping to be back")
+
+
+@pytest.mark.parametrize(("hosts", "switches"), [(1, 3), (3, 1), (70, 70)])
+def test_a_vm_without_its_bridge_is_found_among_many_hosts_or_switches(lab, hosts, switches):
+    for number in range(hosts):
+        lab.add_chassis(f"hv{number}")
+    vlan = {"type": "localnet", "options": pairs({"network_name": "physnet1"})}
+    for name in (f"vlan{number}" for number in range(1, switches)):
+        port = insert("Logical_Switch_Port", "port", name=name, **vlan)
+        lab.transact(port, insert("Logical_Switch", "switch", ports=refs("port")), database="nb")
+    for port, host in (("overlay", "hv0"), ("provider", "live")):
+        lab.add_port(port, host)
+    bridge(lab, "provider", "physnet1")
+    with ovn.connect(lab.sb) as site:
+        assert stranded(site) == {}
+        claim(lab, "provider", "hv0")
+        assert stranded(site) == {"hv0": [1, 0]}
+
+
 @pytest.mark.parametrize(
     ("table", "port", "mark"),
     [

@@ -1,10 +1,10 @@
 """The routers and external ports that a chassis serves, and who could really take each over."""
 
 import time
-from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator
 from uuid import UUID
 
+from rwcache.ovn._admin.bridges import Networks
 from rwcache.ovn._admin.impact import FAILOVER_TIME, NO_GATEWAY, UNCLAIMED, ExternalPort, Gateway
 from rwcache.ovn._admin.inventory import Chassis
 from rwcache.ovn._admin.reader import NOTHING, Reader, reference
@@ -22,22 +22,22 @@ Owner = Chassis | str
 
 
 def duties(
-    reader: Reader, wanted: dict[UUID, Chassis], live: dict[UUID, Chassis]
+    reader: Reader, by_switch: Networks, wanted: dict[UUID, Chassis], live: dict[UUID, Chassis]
 ) -> Iterator[tuple[Owner, Gateway | ExternalPort]]:
     """Give those of the wanted chassis, and of all that have gone."""
     groups = _groups(reader, wanted)
     ports = _ports(reader, wanted, groups)
     datapaths = reader.by_uuid("Datapath_Binding", "external_ids", (p.datapath for p in ports))
     placed = [port for port in ports if port.ha_chassis_group in groups or port.type == PINNED]
-    networks = _physical_networks(reader, placed)
+    networks = _physical_networks(reader, by_switch, placed)
     for port in _one_for_each_pinned_router(ports, networks):
         ids = datapaths[port.datapath].external_ids if port.datapath in datapaths else {}
         if port.type != EXTERNAL and "logical-switch" in ids:
             continue  # the twin, on a switch, of a port that the router has too
         members = groups.get(port.ha_chassis_group, [])
-        needed = networks.get(port.uuid, set())
+        needed = networks.get(port.uuid, ())
         able = [live[m.chassis] for m in members if m.chassis in live]
-        able = [chassis for chassis in able if chassis.reaches(needed)]
+        able = [chassis for chassis in able if not chassis.missing(needed)]
         # If nobody holds it, the first of its group should.
         holder = wanted.get(members[0].chassis if members and not port.chassis else port.chassis)
         for owner in _owners(port, members, wanted):
@@ -46,8 +46,7 @@ def duties(
             successors = tuple(chassis.name for chassis in able if chassis.name != name)
             stuck = owner is holder and _is_long_dead(holder, live)
             router = ids.get("name") or port.logical_port
-            is_cut_off = isinstance(owner, Chassis) and not owner.reaches(needed)
-            missing = tuple(sorted(needed)) if is_cut_off else ()
+            missing = owner.missing(needed) if isinstance(owner, Chassis) else ()
             if port.type == EXTERNAL:
                 yield owner, ExternalPort(port.logical_port, active, successors, missing, stuck)
             elif not _serves_only_its_chassis(router, name):
@@ -58,10 +57,10 @@ def duties(
 def holders(reader: Reader) -> set[UUID]:
     """Return the chassis that are active for a router or an external port."""
     where = (["type", "==", kind] for kind in (GATEWAY, PINNED, EXTERNAL))
-    return {uuid for each in where for uuid in reader.distinct("Port_Binding", "chassis", each)}
+    return {uuid for each in where for (uuid,) in reader.distinct("Port_Binding", "chassis", each)}
 
 
-def unscheduled(reader: Reader) -> Iterator[tuple[Owner, Gateway]]:
+def unscheduled(reader: Reader, by_switch: Networks) -> Iterator[tuple[Owner, Gateway]]:
     """Neutron takes a gateway chassis that has gone off its routers, even the last one."""
 
     def marked(key: str, value: str, *where: Json) -> list[Row]:
@@ -78,7 +77,7 @@ def unscheduled(reader: Reader) -> Iterator[tuple[Owner, Gateway]]:
     names |= {row.options["peer"] for row in rows if "peer" in row.options}
     found = _called(reader, {*names, *(f"cr-{name}" for name in names)})
     ports = [found[name] for name in names if name in found and f"cr-{name}" not in found]
-    networks = _physical_networks(reader, ports)
+    networks = _physical_networks(reader, by_switch, ports)
     for gateway in _unserved(reader, [port for port in ports if networks[port.uuid]]):
         yield NO_GATEWAY, gateway
 
@@ -156,7 +155,7 @@ def _ports(reader: Reader, wanted: dict[UUID, Chassis], groups: dict[UUID, list[
     return [row for row in rows if row.type in (GATEWAY, PINNED, EXTERNAL)]
 
 
-def _one_for_each_pinned_router(ports: list[Row], networks: dict[UUID, set[str]]) -> list[Row]:
+def _one_for_each_pinned_router(ports: list[Row], networks: Networks) -> list[Row]:
     """A port that is bound stands for the router, and of those one on a physical network."""
 
     def rank(port: Row) -> tuple[bool, bool, str]:
@@ -171,18 +170,13 @@ def _called(reader: Reader, names: Iterable[str | None]) -> dict[str | None, Row
     return {row.logical_port: row for row in reader.select_any("Port_Binding", _COLUMNS, where)}
 
 
-def _physical_networks(reader: Reader, ports: list[Row]) -> dict[UUID, set[str]]:
+def _physical_networks(reader: Reader, by_switch: Networks, ports: list[Row]) -> Networks:
     """For each port, those of the switch that it is on, or that its router port is plugged into."""
-    if not ports:
-        return {}
-    by_switch = defaultdict(set)
-    for row in reader.select("Port_Binding", "datapath options", ["type", "==", "localnet"]):
-        by_switch[row.datapath].add(row.options.get("network_name", ""))
     router_ports = _called(reader, {port.options.get("distributed-port") for port in ports})
     peers = _called(reader, {port.options.get("peer") for port in (*ports, *router_ports.values())})
     found = {}
     for port in ports:
         router_port = router_ports.get(port.options.get("distributed-port"), port)
         on_switch = peers.get(router_port.options.get("peer"), port)
-        found[port.uuid] = by_switch[on_switch.datapath]
+        found[port.uuid] = by_switch.get(on_switch.datapath, frozenset())
     return found

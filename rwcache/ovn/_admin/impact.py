@@ -24,6 +24,7 @@ class Port(NamedTuple):
     bound: bool  # or else it only asks for this chassis
     incoming: bool  # its VM is migrating to this chassis, and still runs on another
     dropped: bool  # it lost its chassis while it was up. A VM that is shut off goes down first.
+    missing_networks: tuple[str, ...] = ()  # if it is bound, and has no bridge to its network
 
 
 class Gateway(NamedTuple):
@@ -83,7 +84,8 @@ class Impact(NamedTuple):
     @property
     def while_alive(self) -> "Impact":
         """What it holds and cannot serve. Since it is alive, nobody takes that over."""
-        return Impact((), _held_in_vain(self.gateways), _held_in_vain(self.external_ports))
+        ports = tuple(port for port in self.ports if port.missing_networks)
+        return Impact(ports, _held_in_vain(self.gateways), _held_in_vain(self.external_ports))
 
     @property
     def strands(self) -> bool:

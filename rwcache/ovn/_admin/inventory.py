@@ -36,9 +36,10 @@ class Chassis(NamedTuple):
         pairs = (mapping.partition(":") for mapping in self.bridge_mappings.split(","))
         return sorted(set(networks) - {name.strip() for name, _, bridge in pairs if bridge.strip()})
 
-    def reaches(self, networks: Collection[str]) -> bool:
-        """Whether it can serve a switch with these physical networks. One segment is enough."""
-        return not networks or len(self.lacks(networks)) < len(networks)
+    def missing(self, networks: Collection[str]) -> tuple[str, ...]:
+        """Return a switch's physical networks if it lacks them all. One segment is enough."""
+        lacked = self.lacks(networks)
+        return tuple(lacked) if len(lacked) == len(networks) else ()
 
 
 class Rival(NamedTuple):
@@ -70,13 +71,7 @@ def read_chassis(reader: Reader) -> list[Chassis]:
 
 def count_datapaths(reader: Reader) -> int:
     """Return how many logical switches and routers there are."""
-    return len(reader.distinct("Datapath_Binding", "_uuid"))
-
-
-def physical_networks(reader: Reader) -> set[str]:
-    """Return the names of those that are in use."""
-    ports = reader.select("Port_Binding", "options", ["type", "==", "localnet"])
-    return {name for port in ports if (name := port.options.get("network_name"))}
+    return len(set(reader.distinct("Datapath_Binding", "_uuid")))
 
 
 def namesakes(everyone: Iterable[Chassis]) -> dict[str, list[Chassis]]:

@@ -1,6 +1,6 @@
 """Asks the Southbound server for some rows of tables that are too large to follow."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from uuid import UUID
 
 from rwcache.ovn._client import jsonrpc
@@ -50,11 +50,13 @@ class Reader:
         where = (["_uuid", "==", reference(uuid)] for uuid in set(uuids))
         return {row.uuid: row for row in self.select_any(table, columns, where)}
 
-    def distinct(self, table: str, column: str, *where: Json) -> set[UUID]:
-        """Return the values of a column of references. The server sends each only once."""
-        operation = {"op": "select", "table": table, "where": where, "columns": [column]}
+    def distinct(self, table: str, columns: str, *where: Json) -> Iterator[tuple[UUID, ...]]:
+        """Give the values of references that are set. The server sends equal rows only once."""
+        names = columns.split()
+        operation = {"op": "select", "table": table, "where": where, "columns": names}
         (rows,) = self._transact([operation])
-        return {UUID(row[column][1]) for row in rows if row[column] != NOTHING}
+        whole = (row for row in rows if NOTHING not in row.values())
+        return (tuple(UUID(row[name][1]) for name in names) for row in whole)
 
     def _select(self, queries: list[tuple[str, str, Json]]) -> list[list[Row]]:
         types = [self._types(table, columns) for table, columns, _ in queries]

@@ -10,13 +10,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 from uuid import UUID
 
-from rwcache.ovn._admin import failover
+from rwcache.ovn._admin import bridges, failover
 from rwcache.ovn._admin.impact import UNKNOWN_HOST, ExternalPort, Gateway, Impact, Port, is_stranded
 from rwcache.ovn._admin.inventory import Chassis, lookalike
 from rwcache.ovn._admin.reader import NOTHING, Reader, reference
 from rwcache.ovn._client.values import Json, Row
 
-_PORT_COLUMNS = "logical_port type chassis additional_chassis options external_ids up"
+_PORT_COLUMNS = "logical_port type datapath chassis additional_chassis options external_ids up"
 # A router's patch ports can keep the chassis that it was once pinned to.
 _NOT_A_WORKLOAD = (failover.GATEWAY, failover.PINNED, "patch")
 
@@ -48,14 +48,16 @@ def survey(
     called = {c.host: c for c in (*everyone, *live.values())} | {c.name: c for c in everyone}
 
     items: dict[Chassis | str, set[_Item]] = defaultdict(set)
-    duties = [*failover.duties(reader, on_duty, live), *failover.unscheduled(reader)]
+    networks = bridges.read_networks(reader)
+    duties = list(failover.duties(reader, networks, on_duty, live))
+    duties += failover.unscheduled(reader, networks)
     explained = {
         each.port if isinstance(each, Gateway) else each.name
         for owner, each in duties
         if is_stranded(each) and (isinstance(owner, str) or owner.uuid not in live)
     }
     duties += failover.unclaimed(reader, explained)
-    for owner, item in (*_ports(reader, wanted, called), *duties):
+    for owner, item in (*_ports(reader, networks, wanted, called), *duties):
         items[called.get(owner, owner) if isinstance(owner, str) else owner].add(item)
     return Survey(
         {c.name: _impact(items[c]) for c in everyone if c.uuid in wanted or c in items},
@@ -85,7 +87,10 @@ def _impact(items: Iterable[_Item]) -> Impact:
 
 
 def _ports(
-    reader: Reader, wanted: dict[UUID, Chassis], called: dict[str, Chassis]
+    reader: Reader,
+    networks: bridges.Networks,
+    wanted: dict[UUID, Chassis],
+    called: dict[str, Chassis],
 ) -> Iterator[tuple[Chassis | str, Port]]:
     for row in _port_rows(reader, wanted):
         if row.type in _NOT_A_WORKLOAD or row.type == failover.EXTERNAL:
@@ -93,7 +98,9 @@ def _ports(
         for uuid in wanted.keys() & getattr(row, "additional_chassis", ()):
             yield wanted[uuid], _port(row, incoming=True)
         if row.chassis in wanted:
-            yield wanted[row.chassis], _port(row)
+            host = wanted[row.chassis]
+            missing = host.missing(networks.get(row.datapath, ())) if row.type == "" else ()
+            yield host, _port(row)._replace(missing_networks=missing)
         elif row.chassis is None and row.type == "":
             # During a migration it names several, of which the first is where the VM runs.
             name = row.options.get("requested-chassis", "").partition(",")[0]

@@ -4,7 +4,7 @@ import dataclasses
 import enum
 from collections.abc import Container, Mapping
 
-from rwcache.ovn._admin import failover, inventory, words
+from rwcache.ovn._admin import bridges, failover, words
 from rwcache.ovn._admin.impact import Impact, combined
 from rwcache.ovn._admin.inventory import Chassis
 from rwcache.ovn._admin.reader import Reader
@@ -98,11 +98,12 @@ def find(
     # A chassis without a private row has no controller that could answer.
     silent = {c.name for c in everyone if c.name in down or c.is_leftover}
     working = {c.name for c in everyone if c.kind == "local"} - silent
-    holders = failover.holders(reader)
-    active = [c for c in everyone if c.uuid in holders and c.name in working]
-    networks = inventory.physical_networks(reader) if active else set()
-    unmapped = {chassis.name for chassis in active if chassis.lacks(networks)}
-    found = survey(reader, everyone, silent, working.__contains__, duties_of=unmapped)
+    networks = bridges.read_networks(reader)
+    in_use, holders = bridges.in_use(networks), failover.holders(reader)
+    lacking = [c for c in everyone if c.name in working and c.lacks(in_use)]
+    on_duty = {chassis.name for chassis in lacking if chassis.uuid in holders}
+    cut_off = bridges.with_cut_off_ports(reader, networks, lacking)
+    found = survey(reader, everyone, silent | cut_off, working.__contains__, duties_of=on_duty)
     troubles: dict[str, Trouble] = {}
 
     def of(name: str) -> Trouble:
@@ -125,7 +126,7 @@ def find(
         elif name in silent and impact.strands:
             of(name).causes.append("its chassis has no private row, so no controller answers")
             of(name).add(Kind.DOWN, impact)
-        elif name in unmapped and impact.while_alive.strands:
+        elif name in working and impact.while_alive.strands:
             of(name).condition = Condition.UNMAPPED
             of(name).causes.append(words.unmapped(impact.while_alive))
             of(name).add(Kind.DOWN, impact.while_alive)

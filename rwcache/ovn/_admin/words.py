@@ -73,9 +73,8 @@ def absence(name: str, everyone: list[Chassis]) -> str:
 
 
 def unmapped(impact: Impact) -> str:
-    duties: list[Gateway | ExternalPort] = [*impact.gateways, *impact.external_ports]
-    networks = sorted({name for each in duties for name in each.missing_networks})
-    return f"it is the active chassis, but has no bridge mapping for {', '.join(networks)}"
+    networks = {name for part in impact for each in part for name in each.missing_networks}
+    return f"it has no bridge mapping for {', '.join(sorted(networks))}"
 
 
 def leftover(chassis: Chassis) -> str:
