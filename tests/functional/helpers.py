@@ -32,6 +32,11 @@ def set_port(lab, name, **row):
     lab.transact(update("Port_Binding", [["logical_port", "==", name]], **row))
 
 
+def until_writer_waits(lock):
+    """From then on, updates pile up. The connection's thread tries the lock too, but moves on."""
+    until(lambda: ("rwcache-writer", "write") in lock.statistics().waiters, "the writer to wait")
+
+
 def select(lab, table, database="sb"):
     query = {"op": "select", "table": table, "where": []}
     return lab.transact(query, database=database)[0]["rows"]

@@ -13,8 +13,15 @@ from ovsdbapp.backend.ovs_idl import connection
 
 from rwcache import ovn
 from rwcache.ovn.sandbox import Sandbox
-from tests.functional.helpers import application, listen_on_port, serve_schema, settle, tls_server
-from tests.support import PATIENCE, in_child, until, until_waiting
+from tests.functional.helpers import (
+    application,
+    listen_on_port,
+    serve_schema,
+    settle,
+    tls_server,
+    until_writer_waits,
+)
+from tests.support import PATIENCE, in_child, until
 
 
 def resources():
@@ -170,7 +177,7 @@ def test_a_slow_reader_costs_neither_the_connection_nor_memory(lab, site):
     settle(lab, site.agents)
     with site.agents.read() as agents:
         lab.update_chassis("c", host="first")
-        until_waiting(site.agents.lock, 1)
+        until_writer_waits(site.agents.lock)
         for number in range(200):
             with lab.transaction() as changes:
                 changes.update_chassis("c", host=f"h{number}")

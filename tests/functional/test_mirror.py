@@ -11,8 +11,17 @@ import pytest
 import rwcache
 from rwcache import ovn
 from rwcache.ovn._client import python_ovs
-from tests.functional.helpers import application, insert, named, outage, select, side_door, update
-from tests.support import PATIENCE, in_child, until, until_waiting
+from tests.functional.helpers import (
+    application,
+    insert,
+    named,
+    outage,
+    select,
+    side_door,
+    until_writer_waits,
+    update,
+)
+from tests.support import PATIENCE, in_child, until
 
 TABLES = {
     "Port_Binding": ovn.Table(
@@ -246,7 +255,7 @@ def test_a_write_from_before_an_outage_does_not_end_it(lab, mirror):
     replica = mirror({"Chassis": ovn.Table([], key="name", indexes={"i": index})}, side_door(lab))
     with replica.lock.read():
         lab.add_chassis("before")
-        until_waiting(replica.lock, 1)
+        until_writer_waits(replica.lock)
         lab.daemons["sb"].control("ovsdb-server/remove-remote", f"punix:{lab.directory}/side.sock")
         until(lambda: not replica.status().connected)
         lab.add_chassis("during")
@@ -270,7 +279,7 @@ def test_a_row_that_goes_returns_and_goes_behind_a_slow_reader_is_gone(lab):
     ):
         with replica.lock.read():
             lab.add_chassis("first")
-            until_waiting(replica.lock, 1)  # so all that follows is merged
+            until_writer_waits(replica.lock)  # so all that follows is merged
             for step in (lab.remove_chassis, lab.add_chassis, lab.remove_chassis):
                 step("c")
                 until(lambda step=step: ("c" in witness["Chassis"]) == (step == lab.add_chassis))

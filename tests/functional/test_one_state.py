@@ -9,8 +9,8 @@ import pytest
 
 import rwcache
 from rwcache import ovn
-from tests.functional.helpers import application, named, set_port, update
-from tests.support import PATIENCE, ROOT, until, until_waiting
+from tests.functional.helpers import application, named, set_port, until_writer_waits, update
+from tests.support import PATIENCE, ROOT, until
 
 PORTS = {"Port_Binding": ovn.Table(["chassis", "up"], key="logical_port")}
 BOTH = {"Chassis": ovn.Table([], key="name"), **PORTS}
@@ -105,10 +105,12 @@ def test_a_row_cannot_be_changed_from_behind(lab, mirror):
 def test_each_transaction_is_a_commit_unless_one_says_merged(lab, mirror):
     lab.add_chassis("c", ports=["p"])
     set_port(lab, "p", up=True)
-    ports = mirror(PORTS)["Port_Binding"]
-    with ports.watch() as commits:
-        for up in (False, True) * 100:
-            set_port(lab, "p", up=up)
+    replica = mirror(PORTS)
+    with replica["Port_Binding"].watch() as commits:
+        for _ in range(10):
+            for up in (False, True) * 10:
+                set_port(lab, "p", up=up)
+            replica.sync(PATIENCE)  # once our socket is full, the server would merge them untold
         lab.add_chassis("last", ports=["last"])
         heard = [commits.next(PATIENCE)]
         while "last" not in [event.key for event in heard[-1].events]:
@@ -128,17 +130,18 @@ def test_only_what_was_merged_says_so(lab, mirror, threads):
         assert [step("p", up) for up in (False, True, False)] == [False] * 3
         with replica.lock.read():
             set_port(lab, "p", up=True)
-            until_waiting(replica.lock, 1)
+            until_writer_waits(replica.lock)
             set_port(lab, "p", up=False)
             set_port(lab, "q", up=False)
             until(lambda: replica.status().backlog == 2)
         assert [commits.next(PATIENCE).merged for _ in "12"] == [False, True]
         with replica.lock.read():  # the last two of these cancel out
             set_port(lab, "p", up=True)
-            until_waiting(replica.lock, 1)
+            until_writer_waits(replica.lock)
             set_port(lab, "q", up=True)
             until(lambda: replica.status().backlog == 2)
             set_port(lab, "q", up=False)
+            until(lambda: replica._follower._pending.merged, "the last update")
             with pytest.raises(TimeoutError):
                 threads.call(replica.sync, 0.1)
         replica.sync(PATIENCE)
@@ -160,7 +163,8 @@ def test_a_row_that_came_and_went_unseen_makes_its_tables_next_commit_say_merged
         is_reader = held == "the caches"
         with replica.lock.read() if is_reader else replica._links[0].connection.lock:
             lab.set_nb_cfg(1)
-            until_waiting(replica.lock, int(is_reader))
+            if is_reader:
+                until_writer_waits(replica.lock)
             for _ in range(10):
                 lab.add_chassis("brief")
                 lab.remove_chassis("brief")

@@ -30,6 +30,7 @@ from tests.functional.helpers import (
     serve_tls,
     serving,
     settle,
+    until_writer_waits,
 )
 from tests.support import PATIENCE, python, until
 
@@ -261,7 +262,7 @@ def test_close_has_one_deadline_for_all_that_holds_it_up(lab, site, threads):
     assert all(inside.acquire(timeout=PATIENCE) for _ in range(3))
     threads.hold(site.agents.read())
     lab.add_chassis("waiting")
-    until(lambda: site.agents.lock.statistics().waiters)
+    until_writer_waits(site.agents.lock)
     start = time.monotonic()
     site.close()
     elapsed = time.monotonic() - start
