@@ -186,7 +186,8 @@ def in_child(function):
 
 def environment(**more):
     """Never the OVN databases of whoever runs the tests."""
-    inherited = {k: v for k, v in os.environ.items() if k not in ("OVN_SB_DB", "OVN_NB_DB")}
+    theirs = ("OVN_SB_DB", "OVN_NB_DB", "OS_OVN__", "OS_DEFAULT__")
+    inherited = {k: v for k, v in os.environ.items() if not k.startswith(theirs)}
     nowhere = dict.fromkeys(("OVN_RUNDIR", "OVS_RUNDIR"), str(ROOT / "tests" / "no-sockets"))
     return {"PYTHONPATH": str(ROOT)} | inherited | nowhere | more
 

@@ -13,6 +13,7 @@ from rwcache.cli._values import ConfigDir, ConfigFile
 _TLS_FILES = ("private_key", "certificate", "ca_cert")
 _A_YEAR = 365 * 86400
 _LONGEST_COMPLAINT = 400  # oslo.config quotes the bad line, however long it is
+_ERRORS = (cfg.Error, OSError, ValueError, RecursionError)
 
 
 class Database(NamedTuple):
@@ -27,26 +28,35 @@ class NeutronSettings(NamedTuple):
 
 
 def read(paths: Sequence[ConfigFile]) -> NeutronSettings:
-    """A later file overrides an earlier one. Raise a ValueError that names the file at fault."""
+    """A later file overrides an earlier one, and oslo.config's variables override them all.
+
+    Those count only beside a file, since they are Neutron's. Raise a ValueError that names the
+    source at fault.
+    """
     try:
-        return _read(paths)
-    except (cfg.Error, OSError, ValueError, RecursionError) as error:
-        # Not every error has a file name in it.
-        culprit = next(paths[n - 1] for n in range(len(paths), 0, -1) if _can_read(paths[: n - 1]))
+        return _read(paths, use_env=bool(paths))
+    except _ERRORS as error:
         reason = textwrap.shorten(str(error), _LONGEST_COMPLAINT)
-        kind = "folder" if isinstance(culprit, ConfigDir) else "file"
-        raise ValueError(f"cannot use the config {kind} {culprit}: {reason}") from error
+        raise ValueError(f"cannot use {_culprit(paths)}: {reason}") from error
+
+
+def _culprit(paths: Sequence[ConfigFile]) -> str:
+    """Not every error names its source, and some name the wrong one."""
+    if _can_read(paths):
+        return "the variables $OS_DEFAULT__* and $OS_OVN__*"
+    path = next(paths[n - 1] for n in range(len(paths), 0, -1) if _can_read(paths[: n - 1]))
+    return f"the config {'folder' if isinstance(path, ConfigDir) else 'file'} {path}"
 
 
 def _can_read(paths: Sequence[ConfigFile]) -> bool:
     try:
-        _read(paths)
-    except (cfg.Error, OSError, ValueError, RecursionError):
+        _read(paths, use_env=False)
+    except _ERRORS:
         return False
     return True
 
 
-def _read(paths: Sequence[ConfigFile]) -> NeutronSettings:
+def _read(paths: Sequence[ConfigFile], *, use_env: bool) -> NeutronSettings:
     conf = cfg.ConfigOpts()
     conf.register_opt(cfg.IntOpt("agent_down_time", min=1, max=_A_YEAR))
     conf.register_opt(cfg.StrOpt("state_path", default="/var/lib/neutron"))  # for $state_path
@@ -54,7 +64,7 @@ def _read(paths: Sequence[ConfigFile]) -> NeutronSettings:
         for name in ("connection", *_TLS_FILES):
             conf.register_opt(cfg.StrOpt(f"ovn_{side}_{name}"), group="ovn")
     # Neutron reads neutron.conf unless a file is named, and neutron.conf.d unless a folder is. So
-    # one of them implies the other beside it. The OS_* variables that count are not ours.
+    # one of them implies the other beside it.
     named = [Path(os.path.expanduser(path)) for path in paths]
     files = [path.with_suffix("") for path in named if path.name == "neutron.conf.d"]
     conf(
@@ -62,7 +72,7 @@ def _read(paths: Sequence[ConfigFile]) -> NeutronSettings:
         prog="rwcache",
         default_config_files=[str(path) for path in files if path.exists()],
         default_config_dirs=[f"{path}.d" for path in named if path.name == "neutron.conf"],
-        use_env=False,
+        use_env=use_env,
     )
 
     def database(side: str) -> Database:

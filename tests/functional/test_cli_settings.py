@@ -61,6 +61,32 @@ def test_later_files_override_earlier_ones_and_flags_override_both(lab, config):
     assert rwcache("ping", first, second).stdout == "pinged: nb_cfg is 1\n"
 
 
+def test_neutrons_variables_override_its_files_and_count_only_beside_them(lab, config):
+    gone = f"unix:{lab.directory}/gone"
+    remotes = {"OS_OVN__OVN_SB_CONNECTION": lab.sb, "OS_OVN__OVN_NB_CONNECTION": lab.nb}
+    empty, wrong = config("empty.ini", ""), config("a.ini", f"[ovn]\novn_sb_connection = {gone}\n")
+    assert rwcache("ping", empty, **remotes).stdout == "pinged: nb_cfg is 1\n"
+    patient = {**remotes, "OS_DEFAULT__AGENT_DOWN_TIME": "1000"}
+    assert rwcache("agents", "--check", wrong, **patient).returncode == 0
+    assert "gone" in rwcache("agents", wrong, "--sb", gone, **remotes).stderr
+    assert "gone" in rwcache("agents", OVN_SB_DB=gone, **remotes).stderr
+
+
+def test_neutrons_variables_name_tls_files(lab, config, tmp_path):
+    remote, files, _ = tls_server(lab, tmp_path)
+    variables = {f"OS_OVN__OVN_SB_{name.upper()}": str(path) for name, path in files.items()}
+    flag = config("ml2_conf.ini", f"[ovn]\novn_sb_connection = {remote}\n")
+    assert "controller" in rwcache("agents", flag, **variables).stdout
+
+
+@pytest.mark.parametrize("text", ["", "[DEFAULT]\nagent_down_time = 75\n"])
+def test_a_bad_variable_beside_a_good_file_is_named_in_one_line(config, text):
+    done = rwcache("agents", config("good.ini", text), OS_DEFAULT__AGENT_DOWN_TIME="soon")
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "'soon'" in line) == (2, True)
+    assert "cannot use the variables $OS_DEFAULT__" in line
+
+
 def test_tls_files(lab, config, tmp_path):
     remote, files, _ = tls_server(lab, tmp_path)
     lines = "".join(f"ovn_sb_{name} = {path}\n" for name, path in files.items())
