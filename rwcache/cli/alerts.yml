@@ -1,153 +1,96 @@
-# Prometheus rules for `rwcache exporter`, scraped as the job "rwcache".
+# Prometheus rules for `rwcache exporter`, scraped as the job "rwcache". They need Prometheus 2.42.
 #
 # Targets whose labels differ only in `instance` and `pod` watch one deployment, and page once
 # between them. Any other label, such as `region`, sets deployments apart.
 #
-# Every alert about OVN follows one rule: it holds while the trouble was there the last time that
-# any exporter could tell. So it ends only on good news, and no fault of an exporter starts its
-# clock anew. `for: 70s` takes two scrapes even if they are a minute apart.
+# `for: 70s` takes two scrapes even if they are a minute apart. While no exporter can tell,
+# OvnExporterDown or OvnDatabaseLost pages, and `keep_firing_for` holds a page until one of them does.
 groups:
   - name: rwcache
     interval: 10s
     rules:
-      # Who can tell. Series whose names end in `_at` have the present time as their value.
+      # The exporters whose news is fresh. One that hears no pings while another does is cut off.
+      - record: ovn:exporter_current
+        expr: |
+          rwcache_feed_connected == 1
+          and rwcache_hosts_age_seconds < 120
+          unless rwcache_feed_stale_seconds > 60
+          unless (
+            changes(ovn_nb_cfg[5m]) == 0
+            and ignoring (instance, pod) (changes(ovn_nb_cfg[5m]) > 0 and rwcache_feed_connected == 1)
+          )
 
       - record: ovn:exporters_up
         expr: sum without (instance, pod) (up{job="rwcache"})
 
-      - record: ovn:exporter_current
-        expr: >
-          rwcache_feed_connected == 1
-          and rwcache_hosts_age_seconds < 120
-          unless rwcache_feed_stale_seconds > 60
+      # 1 or 0 for each deployment: does an exporter answer? One that has lost its targets has 0,
+      # unless there are as many deployments as usual, since then only a label has changed.
+      - record: ovn:answering
+        expr: |
+          ovn:exporters_up > bool 0
+          or 0 * last_over_time(ovn:exporters_up[1d])
+            unless on () count(ovn:exporters_up) >= quantile_over_time(0.9, count(ovn:exporters_up)[1d:1m])
+          or on () 0 * absent(up{job="rwcache"})
 
-      # An exporter that hears no pings while another does is on a server that has been cut off.
-      - record: ovn:exporter_hears_pings
-        expr: ovn:exporter_current and changes(ovn_nb_cfg[5m]) > 0
+      # 1 or 0 for each deployment: has an exporter fresh news?
+      - record: ovn:in_sight
+        expr: max without (instance, pod) (ovn:exporter_current) or 0 * ovn:answering
 
-      - record: ovn:exporter_believed
-        expr: ovn:exporter_hears_pings or ignoring (instance, pod) ovn:exporter_current
-
-      - record: ovn:in_sight_at
-        expr: max without (instance, pod) (ovn:exporter_believed) * time()
-
-      - record: ovn:scraped_at
-        expr: group without (instance, pod) (rwcache_feed_connected) * time()
-
-      # What they tell
-
-      - record: ovn:host_trouble
-        expr: >
-          max without (instance, pod) (
-            ovn_host_trouble and ignoring (host, kind) ovn:exporter_believed
-          )
-
-      # A new exporter knows a gateway that has gone only by its chassis's name. This gives it its
-      # host's name back, so that the page stays the same one.
-      - record: ovn:trouble_at
-        expr: >
-          time() * group without (id) (
-            label_replace(ovn:host_trouble, "id", "$1", "host", "(.*)")
-              * ignoring (host, kind) group_left (host) topk without (host) (
-                1, group without (instance, pod, type) (last_over_time(ovn_agent_up{type="gateway"}[1d]))
-              )
-            or ignoring (host) label_replace(ovn:host_trouble, "id", "$1", "host", "(.*)")
-          )
-
-      - record: ovn:trouble_at
-        labels: {kind: northbound}
-        expr: >
-          ovn:in_sight_at
-          and max without (instance, pod) (rwcache_northbound_connected and ovn:exporter_believed) == 0
-
-      - record: ovn:trouble_at
-        labels: {kind: northd}
-        expr: >
-          ovn:in_sight_at
-          and min without (instance, pod) (ovn_northd_pings_behind and ovn:exporter_believed) > 0
-
-      - record: ovn:trouble_at
-        labels: {kind: answers_off}
-        expr: >
-          ovn:in_sight_at
-          and max without (instance, pod) (ovn_answers_off and ovn:exporter_believed) == 1
-
-      - record: ovn:trouble_at
-        labels: {kind: no_pings}
-        expr: >
-          ovn:in_sight_at
-          unless ignoring (instance, pod) ovn:exporter_hears_pings
-          unless ignoring (kind) ovn:trouble_at{kind=~"northbound|northd|answers_off"}
-
-      # A failover can lose the last ping or two, but no more.
-      - record: ovn:count_fallen_at
-        expr: >
-          ovn:in_sight_at
-          and max without (instance, pod) (ovn_nb_cfg) + 2
-            < max without (instance, pod) (max_over_time(ovn_nb_cfg[1h]))
-
-      # The count recovers by itself, so the trouble lasts while most switches and routers are gone.
-      - record: ovn:trouble_at
-        labels: {kind: rebuilt}
-        expr: >
-          ovn:count_fallen_at
-          or ovn:in_sight_at
-            and last_over_time(ovn:count_fallen_at[1w])
-            and max without (instance, pod) (ovn_datapaths) * 2
-              < max without (instance, pod) (max_over_time(ovn_datapaths[1w]))
-
-      - record: ovn:southbound_lost_at
-        labels: {kind: southbound}
-        expr: ovn:scraped_at unless ovn:in_sight_at
-
-      # What is so now, or was when anybody could last tell. That is held for a day at most, only
-      # while the deployment has a target, and only if more than one scrape has shown it.
-
-      - record: ovn:trouble
-        expr: >
-          ovn:trouble_at or ovn:southbound_lost_at
-          or (
-            (
-              last_over_time(ovn:trouble_at[1d])
-                == ignoring (host, kind) group_left last_over_time(ovn:in_sight_at[1d])
-              and count_over_time(ovn:trouble_at[1d]) > 7
-            or
-              last_over_time(ovn:southbound_lost_at[1d])
-                == ignoring (kind) group_left last_over_time(ovn:scraped_at[1d])
-              and count_over_time(ovn:southbound_lost_at[1d]) > 7
-            )
-            and ignoring (host, kind) last_over_time(ovn:exporters_up[3m])
-          )
-
-      # Hosts
+      # Hosts and routers
 
       - alert: OvnAgentDown
-        expr: group without (kind) (ovn:trouble{kind=~"stranded|agent"})
+        expr: |
+          group without (instance, pod, kind) (
+            ovn_host_trouble{kind=~"stranded|agent"} and ignoring (host, kind) ovn:exporter_current
+          )
         for: 70s
+        keep_firing_for: 5m
         labels:
           severity: critical
         annotations: &host
+          # The words are looked up, because as a label each new count would be a new page.
           summary: &summary >-
             {{ $labels.host }}
             {{ $same := "" }}{{ range $name, $value := $labels -}}
             {{ $same = printf "%s%s=%q," $same $name $value }}{{ end -}}
-            {{ with printf "topk(1, last_over_time(ovn_host_report_timestamp_seconds{%s}[1d]))" $same | query -}}
+            {{ with printf "topk(1, ovn_host_report_timestamp_seconds{%s})" $same | query -}}
             {{ . | first | label "summary" }}{{ else }}is in trouble{{ end }}
           description: >-
             To see why, and what depends on it, run:
             rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
 
       - alert: OvnAgentDown
-        expr: group without (kind) (ovn:trouble{kind="down"})
+        expr: |
+          group without (instance, pod, kind) (
+            ovn_host_trouble{kind="down"} and ignoring (host, kind) ovn:exporter_current
+          )
         for: 70s
+        keep_firing_for: 2m
         labels:
           severity: warning
         annotations: *host
 
+      - alert: OvnRouterUnserved
+        expr: max without (instance, pod) (ovn_routers_unserved and ovn:exporter_current) > 0
+        for: 70s
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: >-
+            No chassis holds the gateway of {{ $value }} router{{ if gt $value 1.0 }}s{{ end }}
+          description: >-
+            Start a gateway that has the external network, or schedule the routers on one. To see
+            which they are, run: rwcache check --verbose
+
       # No page, since a VM that has been off since its host's reboot looks the same.
       - alert: OvnPortsDropped
-        expr: group without (kind) (ovn:trouble{kind="dropped"})
+        expr: |
+          group without (instance, pod, kind) (
+            ovn_host_trouble{kind="dropped"} and ignoring (host, kind) ovn:exporter_current
+          )
         for: 2m
+        keep_firing_for: 2m
         labels:
           severity: warning
         annotations:
@@ -156,48 +99,55 @@ groups:
             They are cut off, unless their VMs have been off since a reboot. To list them, run:
             rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
 
+      - alert: OvnExternalPortUnmapped
+        expr: |
+          group without (instance, pod, kind) (
+            ovn_host_trouble{kind="unmapped"} and ignoring (host, kind) ovn:exporter_current
+          )
+        for: 2m
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: *summary
+          description: >-
+            Add the network to its ovn-bridge-mappings. To see which network, run:
+            rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
+
+      - alert: OvnExternalPortUnserved
+        expr: max without (instance, pod) (ovn_external_ports_unserved and ovn:exporter_current) > 0
+        for: 2m
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: No chassis holds {{ $value }} external port{{ if gt $value 1.0 }}s{{ end }}
+          description: >-
+            Add a gateway that has the network to the HA chassis group. To see which ports, run:
+            rwcache check --verbose
+
       - alert: OvnAgentGone
-        expr: group without (kind) (ovn:trouble{kind="gone"})
+        expr: |
+          group without (instance, pod, kind) (
+            ovn_host_trouble{kind="gone"} and ignoring (host, kind) ovn:exporter_current
+          )
         for: 5m
+        keep_firing_for: 2m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.host }} has no chassis"
           description: >-
-            Nothing that was running depends on it. If it is retired, remove any ports that still
-            ask for it, and run:
+            Nothing that runs is known to depend on it. If it is retired, remove any ports that
+            still ask for it, and run:
             rwcache delete -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
-
-      # A controller's restart wipes the record of a dead Python agent from the database. The
-      # exporter remembers it, and this stands in for an exporter that has been restarted since.
-      - alert: OvnAgentGone
-        expr: >
-          max without (kind) (last_over_time(ovn:trouble_at{kind="agent"}[1d]))
-            < ignoring (host) group_left min without (instance, pod) (process_start_time_seconds{job="rwcache"})
-          and ignoring (id, type, instance, pod) ovn_agent_up{type=~"controller|gateway"}
-          unless ignoring (id, type, instance, pod) ovn_agent_up{type!~"controller|gateway"}
-        labels:
-          severity: warning
-        annotations:
-          summary: An agent on {{ $labels.host }} was down, and has not registered again
-          description: >-
-            To see which agents it has now, run:
-            rwcache show -- '{{ $labels.host | reReplaceAll "'" "'\"'\"'" }}'
 
       # The control plane
 
-      - alert: OvnDatabaseLost
-        expr: group without (kind) (ovn:trouble{kind="southbound"})
-        for: 70s
-        labels:
-          severity: critical
-        annotations:
-          summary: No exporter can follow OVN's Southbound database
-          description: "Nothing is known of the agents meanwhile. For the cause, run: rwcache check"
-
       - alert: OvnNorthboundLost
-        expr: group without (kind) (ovn:trouble{kind="northbound"})
+        expr: max without (instance, pod) (rwcache_northbound_connected and ovn:exporter_current) == 0
         for: 70s
+        keep_firing_for: 5m
         labels:
           severity: critical
         annotations:
@@ -206,26 +156,47 @@ groups:
             Nobody can ping, so a host that dies now stays up. For the cause, run:
             rwcache check --ping
 
+      # The count of pings tells this from networks that were deleted on purpose.
       - alert: OvnNorthboundRebuilt
-        expr: group without (kind) (ovn:trouble{kind="rebuilt"})
+        expr: |
+          max without (instance, pod) (ovn_datapaths and ovn:exporter_current)
+            < max without (instance, pod) (max_over_time(ovn_datapaths[1d])) / 2
+          and resets(max without (instance, pod) (ovn_nb_cfg and ovn:exporter_current)[1d:1m]) > 0
         for: 70s
+        keep_firing_for: 5m
         labels:
           severity: critical
         annotations:
-          summary: OVN's Northbound database has been emptied or restored
+          summary: OVN's Northbound database has lost most of its switches and routers
           description: >-
-            The count of pings has fallen, so ports and routers may be missing until the cloud's
-            manager has written them again. To see what a host still has, run: rwcache show HOST
+            Restore it, or have the cloud's manager write it again. To see what a host still has,
+            run: rwcache show HOST
 
-      # A Southbound database that is failing holds ovn-northd up before we find it lost. An
-      # exporter that is only loading lacks it for less than a minute.
+      # A failover can lose the last ping or two, but no more.
+      - alert: OvnNorthboundRebuilt
+        expr: |
+          max without (instance, pod) (max_over_time(ovn_nb_cfg[1h]))
+            > max without (instance, pod) (ovn_nb_cfg and ovn:exporter_current) + 2
+        for: 70s
+        keep_firing_for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: OVN's count of pings has fallen from {{ printf "%.0f" $value }}
+          description: >-
+            The Northbound database has been restored or emptied, so ports and routers may be
+            missing. To see what a host still has, run: rwcache show HOST
+
+      # An exporter forgets the wait when it restarts, so the count of pings is asked as well.
       - alert: OvnNorthdBehind
-        expr: >
-          group without (kind) (
-            ovn:trouble{kind="northd"}
-            unless ignoring (kind) (ovn:southbound_lost_at and ovn:southbound_lost_at offset 1m)
+        expr: |
+          min without (instance, pod) (ovn_northd_wait_seconds and ovn:exporter_current) > 60
+          or (
+            min without (instance, pod) (ovn_northd_pings_behind and ovn:exporter_current) > 0
+            and max without (instance, pod) (changes(ovn_nb_cfg[3m])) == 0
           )
-        for: 2m
+        for: 70s
+        keep_firing_for: 5m
         labels:
           severity: critical
         annotations:
@@ -235,60 +206,90 @@ groups:
             database writable? To see how far behind it is, run: rwcache check --ping
 
       - alert: OvnAnswersOff
-        expr: group without (kind) (ovn:trouble{kind="answers_off"})
+        expr: max without (instance, pod) (ovn_answers_off and ovn:exporter_current) == 1
         for: 5m
+        keep_firing_for: 2m
         labels:
           severity: warning
         annotations:
           summary: OVN's controllers do not answer pings, so a host that dies is not noticed
           description: >-
-            NB_Global has options:enable_chassis_nb_cfg_update=false. To confirm it, run:
+            Remove options:enable_chassis_nb_cfg_update=false from NB_Global. To confirm it, run:
             rwcache check
 
+      # The last three lines leave out the causes that have alerts of their own.
       - alert: OvnNoRecentPing
-        expr: group without (kind) (ovn:trouble{kind="no_pings"})
+        expr: |
+          max without (instance, pod) (changes(ovn_nb_cfg[5m]) and ovn:exporter_current) == 0
+          unless max without (instance, pod) (rwcache_northbound_connected) == 0
+          unless max without (instance, pod) (ovn_northd_pings_behind) > 0
+          unless max without (instance, pod) (ovn_answers_off) == 1
         for: 5m
+        keep_firing_for: 2m
         labels:
           severity: warning
         annotations:
           summary: No ping has reached the OVN agents lately
           description: >-
-            A dead agent may still show as up. Can the exporter ping? To try a ping, run:
-            rwcache ping --wait
+            A dead agent may still show as up. Give the exporter --nb, and not --no-ping. To try a
+            ping, run: rwcache ping --wait
 
-      # The exporters
+      # The monitoring itself. The alerts above need 70 s of news without a break, so the next two
+      # count every 80 s that has one. A scrape that fails again and again is the exporter's fault.
 
-      - record: ovn:deployments
-        expr: count by (job) (ovn:exporters_up)
-
-      # A target that has only changed its labels leaves as many deployments as there were.
       - alert: OvnExporterDown
-        expr: >
-          group without () (
-            ovn:exporters_up == 0
-            or absent(up{job="rwcache"})
-            or (
-              last_over_time(ovn:exporters_up[1d]) unless ovn:exporters_up
-              and on (job) ovn:deployments < quantile_over_time(0.5, ovn:deployments[1d])
-            )
-          )
-        for: 2m
+        expr: |
+          min_over_time(ovn:in_sight[80s]) == 0
+          and (ovn:answering == 0 or changes(ovn:answering[10m]) > 2)
+        for: 2m30s
+        keep_firing_for: 5m
         labels:
           severity: critical
         annotations:
-          summary: No rwcache exporter answers, or Prometheus has none as a target
-          description: "No new trouble is noticed meanwhile. To look yourself, run: rwcache check"
+          summary: No rwcache exporter answers steadily, or Prometheus has none as a target
+          description: "Trouble may go unnoticed meanwhile. To look yourself, run: rwcache check"
 
-      - record: ovn:exporter_healthy
-        expr: ovn:exporter_hears_pings unless rwcache_northbound_connected == 0
+      - alert: OvnDatabaseLost
+        expr: |
+          min_over_time(ovn:in_sight[80s]) == 0
+          unless (ovn:answering == 0 or changes(ovn:answering[10m]) > 2)
+        for: 2m30s
+        keep_firing_for: 4m
+        labels:
+          severity: critical
+        annotations:
+          summary: No exporter can follow OVN's Southbound database
+          description: "Trouble may go unnoticed meanwhile. For the cause, run: rwcache check"
 
       - alert: OvnExporterDegraded
-        expr: >
-          up{job="rwcache"} unless ovn:exporter_healthy
-          and ignoring (instance, pod) ovn:exporter_healthy
+        expr: |
+          up{job="rwcache"}
+          unless (ovn:exporter_current unless rwcache_northbound_connected == 0)
+          and ignoring (instance, pod) (ovn:exporter_current unless rwcache_northbound_connected == 0)
         for: 5m
+        keep_firing_for: 2m
         labels:
           severity: warning
         annotations:
           summary: The exporter at {{ $labels.instance }} is down or has lost sight of OVN
           description: "Another exporter covers for it. On its host, run: rwcache check --ping"
+
+      # Prometheus renames a label of the exporter's to `exported_...` if the target has it too.
+      - alert: OvnLabelClash
+        expr: |
+          group without (instance, pod, host, kind) (
+            up and on (job, instance) (
+              ovn_agent_up{exported_host!=""}
+              or ovn_host_trouble{exported_host!=""}
+              or ovn_host_trouble{exported_kind!=""}
+            )
+          )
+        for: 70s
+        keep_firing_for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: The exporter's target has a label `host` or `kind`, so no alert about a host can fire
+          description: >-
+            Take that label off the target in Prometheus's configuration. To look at the hosts
+            meanwhile, run: rwcache check

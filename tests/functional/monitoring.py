@@ -18,6 +18,7 @@ from tests.support import PATIENCE, ROOT, environment, until
 
 RULES = ROOT / "rwcache/cli/alerts.yml"
 PAGE = ROOT / "docs/guide/monitoring.md"
+SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def program(name):
@@ -74,10 +75,11 @@ class _Notification(http.server.BaseHTTPRequestHandler):
 class Monitoring:
     """An exporter, Prometheus with the shipped rules, and Alertmanager with the page's route.
 
-    With `hurry`, scrapes, grouping and the waits of 70 s take a second or two.
+    With `hurry`, scrapes, grouping and the waits of 70 s take a second or two. With a `speed`,
+    every timer is that many times shorter. The `scrape_interval` is in seconds, before that.
     """
 
-    def __init__(self, workspace, pager, flags, hurry):
+    def __init__(self, workspace, pager, flags, *, hurry=False, speed=1, scrape_interval=60):
         self._workspace = workspace
         self.notifications = pager.notifications
         rules = RULES.read_text()
@@ -85,7 +87,10 @@ class Monitoring:
         route = re.sub(r"http://\S+", f"http://127.0.0.1:{pager.server_port}/", route)
         if hurry:
             rules = re.sub(r"(interval|for): \d+s", r"\1: 1s", rules)
+            rules = re.sub(r"(keep_firing_for): \w+", r"\1: 1s", rules)
+            scrape_interval = 1
             route = re.sub(r"(group_wait): \w+", r"\1: 2s", route)
+        rules, route = sped_up(rules, speed), sped_up(route, speed)
 
         with socket.create_server(("127.0.0.1", 0)) as probe:  # a port that outlasts a restart
             port = probe.getsockname()[1]
@@ -99,7 +104,7 @@ class Monitoring:
         (workspace.path / "rules.yml").write_text(rules)
         job = {"job_name": "rwcache", "static_configs": [{"targets": [exporter]}]}
         settings = {
-            "global": {"scrape_interval": "1s"} if hurry else {},
+            "global": {"scrape_interval": f"{scrape_interval // speed}s"},
             "rule_files": ["rules.yml"],
             "scrape_configs": [job],
             "alerting": {"alertmanagers": [{"static_configs": [{"targets": [alertmanager]}]}]},
@@ -132,17 +137,28 @@ class Monitoring:
         return re.search(pattern, daemon.log.read_text())[1]
 
 
+def sped_up(text, speed):
+    """Divide each duration, such as 2m30s."""
+
+    def divide(match):
+        parts = re.findall(r"(\d+)(\w)", match[0])
+        seconds = sum(int(count) * SECONDS[unit] for count, unit in parts)
+        return f"{max(seconds // speed, 1)}s"
+
+    return re.sub(r"\b(\d+[smhd])+\b", divide, text)
+
+
 def is_ready(address):
     with contextlib.suppress(OSError):
         return fetch(f"http://{address}/-/ready")
 
 
 @contextlib.contextmanager
-def monitoring(*exporter_flags, hurry=False):
+def monitoring(*exporter_flags, **timers):
     with Pager() as pager:
         threading.Thread(target=pager.serve_forever, daemon=True).start()
         try:
             with contextlib.closing(_daemons.Workspace()) as workspace:
-                yield Monitoring(workspace, pager, exporter_flags, hurry)
+                yield Monitoring(workspace, pager, exporter_flags, **timers)
         finally:
             pager.shutdown()

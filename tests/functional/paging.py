@@ -1,6 +1,6 @@
 """Real controllers, Prometheus and Alertmanager, with every timer at its default.
 
-Each test waits for up to twelve minutes, so the file is named for pytest to leave out:
+Each test waits for up to twenty minutes, so the file is named for pytest to leave out:
 pytest -rP -n 7 tests/functional/paging.py
 """
 
@@ -15,10 +15,12 @@ from tests.functional.browser import visit
 from tests.functional.command import rwcache
 from tests.functional.monitoring import monitoring
 
-pytestmark = pytest.mark.timeout(1500)
+pytestmark = pytest.mark.timeout(1800)
 
 HOSTS = [f"compute-{number}" for number in range(1, 5)]
 FIRING = 'ALERTS{alertstate="firing"}'
+PAGING = 'ALERTS{alertstate="firing",severity="critical"}'
+LINGERING = 480  # seconds in which a page ends, once its cause has
 SLOW_START = {"ovn-ofctrl-wait-before-clear": "8000"}
 
 
@@ -33,7 +35,7 @@ def wait_for(condition, seconds):
 
 
 @contextlib.contextmanager
-def cloud():
+def cloud(**timers):
     with contextlib.ExitStack() as turn, Sandbox(northd=True) as lab:
         # Several clouds can wait side by side, but would starve each other while they start.
         turn.enter_context(lockutils.lock("paging", external=True, lock_path=_programs.root()))
@@ -46,7 +48,7 @@ def cloud():
         gateway = {"host": "net-1", "gateway": True, "bridge_mappings": "physnet1:br-ex"}
         controllers["net-1"] = lab.start_controller("gateway", **gateway)
         lab.add_router("edge", ["gateway"])
-        with monitoring("--ping", "--sb", lab.sb, "--nb", lab.nb) as watch:
+        with monitoring("--ping", "--sb", lab.sb, "--nb", lab.nb, **timers) as watch:
             turn.close()
             # Before that, even an agent without a counter would be close enough to count as up.
             assert wait_for(lambda: watch.ask("ovn_nb_cfg >= 2"), 240)
@@ -57,7 +59,7 @@ def cloud():
 def the_only_page(watch, killed_at):
     """Wait for Alertmanager to tell of its end, which is no page. Return the alert."""
     back_at = time.time()
-    assert wait_for(lambda: watch.notifications[-1][1][0]["status"] == "resolved", 240)
+    assert wait_for(lambda: watch.notifications[-1][1][0]["status"] == "resolved", LINGERING)
     assert not wait_for(lambda: watch.ask(FIRING), 60)
     (paged_at, (alert,)), (ended_at, _) = watch.notifications
     assert len(watch.ask(f"count_over_time({FIRING}[1h])")) == 1
@@ -67,25 +69,15 @@ def the_only_page(watch, killed_at):
 
 
 @pytest.mark.parametrize(
-    ("host", "fault", "summary", "row"),
+    ("host", "fault", "stranded"),
     [
-        ("compute-1", "kill", "is down, and strands 1 port (vm-0)", ["down", "1 port vm-0"]),
-        (
-            "compute-2",
-            "stop",
-            "has no chassis, and strands 1 port (vm-1)",
-            ["gone", "1 port vm-1"],
-        ),
-        (
-            "net-1",
-            "stop",
-            "has no chassis, and strands 1 router (edge)",
-            ["gone", "1 router edge"],
-        ),
+        ("compute-1", "kill", "1 port"),
+        ("compute-2", "stop", "1 port"),
+        ("net-1", "stop", "1 router"),
     ],
     ids=["killed", "stopped", "gateway"],
 )
-def test_restarts_page_nobody_and_an_outage_pages_once(host, fault, summary, row):
+def test_restarts_page_nobody_and_an_outage_pages_once(host, fault, stranded):
     with cloud() as (_, controllers, watch):
         for controller in controllers.values():
             controller.restart()
@@ -94,41 +86,31 @@ def test_restarts_page_nobody_and_an_outage_pages_once(host, fault, summary, row
         getattr(controllers[host], fault)()
         killed_at = time.time()
         assert wait_for(lambda: watch.notifications, 270)
-        assert [each[:3] for each in visit(watch.status_page).rows] == [[host, *row]]
+        assert [row[0] for row in visit(watch.status_page).rows] == [host]
         # Long enough for Alertmanager to tell of any alert that joins the group.
         assert not wait_for(lambda: watch.notifications[1:], 70)
         controllers[host].start()
         alert = the_only_page(watch, killed_at)
         assert visit(watch.status_page).headline == "All hosts are up"
     assert alert["labels"].items() >= {"alertname": "OvnAgentDown", "severity": "critical"}.items()
-    assert alert["annotations"]["summary"] == f"{host} {summary}"
+    assert alert["labels"]["host"] == host
+    assert stranded in alert["annotations"]["summary"]
 
 
-def test_a_host_that_dies_pages_although_the_exporter_crashes_every_minute():
-    with cloud() as (_, controllers, watch):
+def test_a_host_that_dies_while_the_exporter_crashes_every_minute_gives_one_page():
+    """The exporter's page stands in for the host's, since no news lasts long enough for that."""
+    with cloud(scrape_interval=15) as (_, controllers, watch):
         controllers["compute-1"].kill()
         killed_at = time.time()
         while time.time() < killed_at + 420:
-            time.sleep(40)
             watch.exporter.kill()
-            time.sleep(25)  # not 20, or every scrape might fall into a gap
+            time.sleep(20)
             watch.exporter.start()
+            time.sleep(40)
+        assert watch.ask(PAGING)
+        assert watch.ask('ovn_host_trouble{host="compute-1",kind="stranded"}')
         controllers["compute-1"].start()
-        assert wait_for(lambda: not watch.ask(FIRING), 240)
-        assert wait_for(lambda: told(watch)[-1:] == ["resolved"], 120)
-    print(
-        [
-            (round(at - killed_at), a["labels"]["alertname"], a["status"])
-            for at, (a, *_) in watch.notifications
-        ]
-    )
-    assert told(watch) == ["firing", "resolved"]
-
-
-def told(watch):
-    """Of the host alone. Several scrapes in a row can miss the exporter, which pages as well."""
-    alerts = (alert for _, group in watch.notifications for alert in group)
-    return [alert["status"] for alert in alerts if "host" in alert["labels"]]
+        assert the_only_page(watch, killed_at)["labels"]["alertname"] == "OvnExporterDown"
 
 
 @pytest.mark.parametrize(
@@ -146,7 +128,7 @@ def test_a_loss_in_the_control_plane_pages_once_and_blames_no_host(
     with cloud() as (lab, _, watch):
         lab.daemons[daemon].kill()
         killed_at = time.time()
-        assert wait_for(lambda: watch.notifications, 300)
+        assert wait_for(lambda: watch.notifications, 330)
         assert explanation in rwcache(*command, "--sb", lab.sb, "--nb", lab.nb).stdout
         lab.daemons[daemon].start()
         assert the_only_page(watch, killed_at)["labels"]["alertname"] == expected

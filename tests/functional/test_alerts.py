@@ -12,17 +12,19 @@ from typing import NamedTuple
 
 import pytest
 
-from rwcache.ovn._admin.trouble import Kind
 from tests.functional.monitoring import RULES, promtool
 
 pytestmark = pytest.mark.timeout(300)  # the first test to need promtool downloads it
 
 HOSTS = ("h1", "h2", "h3", "h4")
+KINDS = ("stranded", "agent", "down", "dropped", "gone", "unmapped")
 FIRING = 'ALERTS{alertstate="firing"}'
+PAGING = 'ALERTS{alertstate="firing",severity="critical"}'
+LINGERS = {"critical": 6.5, "warning": 3.5}  # with the minute until the next scrape
 
 
 class Page(NamedTuple):
-    """It fires once: at `by`, at `until` and between them. Two minutes later it has ended."""
+    """It fires once: at `by`, at `until` and between them. It ends once it has lingered."""
 
     alert: str
     by: float
@@ -39,6 +41,7 @@ class Incident:
         self._label = label
         self._exporters = exporters or ("a",)
         self._faults = []
+        self._step = None
         self.pages = []
 
     @property
@@ -49,14 +52,23 @@ class Incident:
     @property
     def steps(self):
         """Prometheus's default scrape interval, and a shorter one if that would see more."""
+        if self._step:
+            return (self._step,)
         return (60, 15) if any(moment % 1 for moment in self._moments()) else (60,)
+
+    def scraped_every(self, seconds):
+        self._step = seconds
+        return self
 
     def gives(self, *pages):
         self.pages = pages
         return self
 
     def sets(self, name, value, start, end=math.inf, **labels):
-        """Series that match the pattern `name` and these labels have this value, or None."""
+        """Series that match the pattern `name` and these labels have this value, or None.
+
+        The value may be a function of the minute.
+        """
         self._faults.append((name, value, start, end, labels))
         return self
 
@@ -75,14 +87,15 @@ class Incident:
 
     def southbound_lost(self, start, end=math.inf, **labels):
         self.sets("rwcache_feed_connected", 0, start, end, **labels).no_pings(start, end, **labels)
-        return self.sets("ovn_northd_pings_behind", None, start, end, **labels)
+        return self.sets("ovn_northd_.*", None, start, end, **labels)
 
     def northbound_lost(self, start, end=math.inf, **labels):
         self.sets("rwcache_northbound_connected", 0, start, end, **labels)
         self.no_pings(start, end, **labels)
-        return self.sets("ovn_northd_pings_behind", None, start, end, **labels)
+        return self.sets("ovn_northd_.*", None, start, end, **labels)
 
     def northd_lost(self, start, end=math.inf):
+        self.sets("ovn_northd_wait_seconds", lambda minute: (minute - start) * 60, start, end)
         return self.sets("ovn_northd_pings_behind", 1, start, end).no_pings(start, end)
 
     def target_vanishes(self, start, end=math.inf, **labels):
@@ -127,7 +140,7 @@ class Incident:
         for pattern, faulty, start, end, wanted in self._faults:
             if start <= minute < end and re.fullmatch(pattern, name):
                 value = faulty if wanted.items() <= labels.items() else value
-        return value
+        return value(minute) if callable(value) else value
 
 
 def as_scraped(values):
@@ -141,17 +154,22 @@ def as_scraped(values):
 def healthy():
     for name in ("up", "rwcache_feed_connected", "rwcache_northbound_connected"):
         yield name, {}, lambda minute: 1
-    for name in ("rwcache_feed_stale_seconds", "ovn_northd_pings_behind", "ovn_answers_off"):
+    for name in (
+        "rwcache_feed_stale_seconds",
+        "ovn_northd_pings_behind",
+        "ovn_northd_wait_seconds",
+        "ovn_answers_off",
+        "ovn_routers_unserved",
+        "ovn_external_ports_unserved",
+    ):
         yield name, {}, lambda minute: 0
     yield "rwcache_hosts_age_seconds", {}, lambda minute: 5
     yield "ovn_datapaths", {}, lambda minute: 100
     yield "ovn_nb_cfg", {}, lambda minute: 1 + minute * 60 // 37
-    yield "process_start_time_seconds", {}, lambda minute: 0
     for host, kind in itertools.product(HOSTS, ("controller", "metadata")):
         yield "ovn_agent_up", {"id": f"{host}-{kind}", "type": kind, "host": host}, lambda minute: 1
-    yield "ovn_agent_up", {"id": "h4-gateway", "type": "gateway", "host": "h4"}, lambda minute: None
-    for host, kind in itertools.product((*HOSTS, "h4-gateway"), Kind):
-        yield "ovn_host_trouble", {"host": host, "kind": kind.value}, lambda minute: None
+    for host, kind in itertools.product(HOSTS, KINDS):
+        yield "ovn_host_trouble", {"host": host, "kind": kind}, lambda minute: None
 
 
 def selector(labels):
@@ -191,6 +209,7 @@ INCIDENTS = {
     .northd_lost(10)
     .scrapes_fail(10.5)
     .gives(Page("OvnExporterDown", 13.5)),
+    "the exporter restarts slowly": Incident().scrapes_fail(10, 12).loading(12, 13),
     "a host's agents die one after the other": Incident()
     .troubled("h1", "agent", 10)
     .dies("h1", 20)
@@ -202,11 +221,12 @@ INCIDENTS = {
     "a host dies, and returns while the exporter is away": Incident()
     .dies("h1", 10, 25)
     .scrapes_fail(15, 35)
-    .gives(down("h1", 34.9), Page("OvnExporterDown", 17.5, 34.9)),
+    .gives(down("h1", 19.9), Page("OvnExporterDown", 17.5, 34.9)),
     "a host dies while the exporter crashes again and again": Incident()
     .dies("h1", 10, 25)
     .exporter_crashes_again_and_again(5, 27)
-    .gives(Page("OvnAgentDown", 13.5, 24.9, "h1")),
+    .scraped_every(15)
+    .gives(Page("OvnExporterDown", 9.5, 27.5)),
     "a host has been restarted, and later the exporter is lost": Incident()
     .dies("h1", 5, 6)
     .dies("h1", 8, 9)
@@ -220,12 +240,17 @@ INCIDENTS = {
     .dies("h1", 10, 20)
     .troubled("h1", "down", 20, 30)
     .gives(down("h1", 19.9), warning("OvnAgentDown", 21.5, 29.9, "h1")),
-    "a gateway is stopped, and a new exporter knows only its chassis's name": Incident()
-    .sets("ovn_agent_up", 1, 0, 10, type="gateway")
-    .sets("ovn_host_trouble", 1, 10, 15, host="h4", kind="stranded")
-    .sets("ovn_host_trouble", 1, 15, 25, host="h4-gateway", kind="stranded")
-    .exporter_restarts(15)
-    .gives(down("h4", 24.9)),
+    "a router has no gateway, and then a second one": Incident("a", "b")
+    .sets("ovn_routers_unserved", 1, 10, 15)
+    .sets("ovn_routers_unserved", 2, 15, 20)
+    .gives(Page("OvnRouterUnserved", 11.5, 19.9)),
+    "a router fails over": Incident().sets("ovn_routers_unserved", 1, 10, 11),
+    "an external port has no chassis": Incident("a", "b")
+    .sets("ovn_external_ports_unserved", 1, 10, 20)
+    .gives(warning("OvnExternalPortUnserved", 12.5, 19.9)),
+    "an external port's chassis lacks its network": Incident("a", "b")
+    .troubled("h1", "unmapped", 10, 20)
+    .gives(warning("OvnExternalPortUnmapped", 12.5, 19.9, "h1")),
     "a live host drops its ports": Incident()
     .troubled("h1", "dropped", 10, 20)
     .exporter_restarts(15)
@@ -237,12 +262,6 @@ INCIDENTS = {
     .troubled("h1", "agent", 10, 15)
     .sets("ovn_agent_up", None, 15, id="h1-metadata")
     .gives(down("h1", 14.9)),
-    "a dead agent's controller restarts, and then the exporter": Incident()
-    .troubled("h1", "agent", 10, 15)
-    .exporter_restarts(15)
-    .sets("process_start_time_seconds", 15.2 * 60, 16)
-    .sets("ovn_agent_up", None, 15, 25, id="h1-metadata")
-    .gives(down("h1", 15.9), warning("OvnAgentGone", 16.1, 24.9, "h1")),
     "an empty host is stopped, and then deleted": Incident()
     .troubled("h1", "gone", 10, 20)
     .sets("ovn_agent_up", None, 10, host="h1")
@@ -254,14 +273,15 @@ INCIDENTS = {
     .gives(down("h1", 24.9), warning("OvnExporterDegraded", 26)),
     "the exporter has the agents, but cannot read the ports": Incident()
     .sets("rwcache_hosts_age_seconds", 200, 10, 20)
-    .gives(Page("OvnDatabaseLost", 11.5, 19.9)),
+    .gives(Page("OvnDatabaseLost", 12.5, 19.9)),
     "the exporter crashes again and again before it has loaded": Incident()
     .loading(10, 20)
     .exporter_crashes_again_and_again(10, 20)
-    .gives(Page("OvnDatabaseLost", 13.5, 19.9)),
-    "northd is lost while the exporter crashes again and again": Incident()
+    .scraped_every(15)
+    .gives(Page("OvnExporterDown", 14.5, 19.9)),
+    "northd is lost, and the exporter restarts too often to time it": Incident()
     .northd_lost(10, 20)
-    .exporter_crashes_again_and_again(5, 22)
+    .sets("ovn_northd_wait_seconds", 30, 10, 20)
     .gives(Page("OvnNorthdBehind", 14.5, 19.9)),
     "a host dies before two exporters": Incident("a", "b").dies("h1", 10).gives(down("h1")),
     "a host dies, and one of two exporters has lost sight of it": Incident("a", "b")
@@ -279,15 +299,15 @@ INCIDENTS = {
     "the Southbound database is lost and returns": Incident("a", "b")
     .southbound_lost(10, 25)
     .dies("h2", 10.5, 25)  # its time ran out, and its answer could not arrive
-    .gives(Page("OvnDatabaseLost", 11.5, 24.9)),
+    .gives(Page("OvnDatabaseLost", 12.5, 24.9)),
     "a host dies, and then the Southbound database": Incident()
     .dies("h1", 10)
-    .southbound_lost(15, 25)
+    .southbound_lost(15)
     .scrapes_fail(20, 21)
-    .gives(down("h1"), Page("OvnDatabaseLost", 16.5, 24.9)),
+    .gives(down("h1", 19.9), Page("OvnDatabaseLost", 17.5)),
     "the exporter falls behind the database": Incident()
     .sets("rwcache_feed_stale_seconds", 61, 10, 20)
-    .gives(Page("OvnDatabaseLost", 11.5, 19.9)),
+    .gives(Page("OvnDatabaseLost", 12.5, 19.9)),
     "the Northbound database is lost and returns": Incident("a", "b")
     .northbound_lost(10, 25)
     .exporter_restarts(20)
@@ -295,16 +315,24 @@ INCIDENTS = {
     "both databases are lost and return": Incident()
     .southbound_lost(10, 25)
     .northbound_lost(10, 25)
-    .gives(Page("OvnDatabaseLost", 11.5, 24.9)),
+    .gives(Page("OvnDatabaseLost", 12.5, 24.9)),
     "northd is lost and returns": Incident("a", "b")
     .northd_lost(10, 25)
     .exporter_restarts(20)
-    .gives(Page("OvnNorthdBehind", 12.5, 24.9)),
+    .gives(Page("OvnNorthdBehind", 13.5, 24.9)),
     "northd falls behind a Southbound database that is failing": Incident()
     .northd_lost(5, 6)
     .northd_lost(9, 10)
     .southbound_lost(10, 20)
-    .gives(Page("OvnDatabaseLost", 11.5, 19.9)),
+    .gives(Page("OvnDatabaseLost", 12.5, 19.9)),
+    "northd is always a few pings behind, and passes each on in seconds": Incident()
+    .sets("ovn_northd_pings_behind", 3, 5, 20)
+    .sets("ovn_northd_wait_seconds", 11, 5, 20),
+    "northd seems behind to one of two exporters, whose server is cut off": Incident("a", "b")
+    .no_pings(10, instance="a")
+    .sets("ovn_northd_pings_behind", 1, 10, instance="a")
+    .sets("ovn_northd_wait_seconds", 100, 10, instance="a")
+    .gives(warning("OvnExporterDegraded", 21)),
     "northd is behind for a moment": Incident().northd_lost(10, 11),
     "the exporter is lost and returns": Incident()
     .scrapes_fail(10, 25)
@@ -316,19 +344,16 @@ INCIDENTS = {
     "the target vanishes and returns": Incident()
     .target_vanishes(10, 25)
     .gives(Page("OvnExporterDown", 12.5, 24.9)),
-    "the Northbound database comes back empty": Incident()
-    .sets("ovn_nb_cfg", 1, 10, 12)
-    .sets("ovn_nb_cfg", 4, 12, 14)
-    .gives(Page("OvnNorthboundRebuilt", 11.5, 13.9)),
-    "the Northbound database stays almost empty for more than an hour": Incident()
-    .sets("ovn_nb_cfg", 9000, 0, 1)
-    .sets("ovn_datapaths", 0, 1, 30)
-    .sets("ovn_datapaths", 3, 30, 75)
-    .exporter_restarts(68)
-    .gives(Page("OvnNorthboundRebuilt", 2.5, 74.9)),
-    "the count of pings recovers, and the Northbound database is still empty": Incident()
-    .sets("ovn_nb_cfg", 1, 10, 12)
-    .sets("ovn_datapaths", 0, 10, 25)
+    "the Northbound database is restored, and its count is set again": Incident()
+    .sets("ovn_nb_cfg", lambda minute: 100 + minute, 0, 10)
+    .sets("ovn_nb_cfg", lambda minute: 110 + minute, 15)
+    .gives(warning("OvnNorthboundRebuilt", 11.5, 14.9)),
+    "a failover loses a ping": Incident().sets("ovn_nb_cfg", 14, 10, 12),
+    "the Northbound database is emptied, and its count recovers first": Incident()
+    .sets("ovn_nb_cfg", 1, 10, 11)
+    .sets("ovn_datapaths", 0, 10, 15)
+    .sets("ovn_datapaths", 3, 15, 25)
+    .exporter_restarts(18)
     .gives(Page("OvnNorthboundRebuilt", 11.5, 24.9)),
     "most networks are deleted on purpose": Incident().sets("ovn_datapaths", 0, 10),
     "nobody pings": Incident("a", "b")
@@ -363,7 +388,7 @@ def questions(pages, end):
         yield question(firing, page.by, [({}, 1)])
         yield question(firing, page.until or end, [({}, 1)])
         if page.until:
-            yield question(firing, page.until + 2, [])
+            yield question(firing, page.until + LINGERS[page.severity], [])
 
 
 def judge(folder, *tests):
@@ -387,14 +412,52 @@ def test_an_incident_gives_its_pages_and_no_others(name, tmp_path):
     judge(tmp_path, *tests)
 
 
+def test_the_rules_pass_the_linter_and_record_little():
+    promtool("check", "rules", "--lint-fatal", RULES)
+    assert RULES.read_text().count("- record:") <= 4
+
+
+# What the monitoring goes through, over and over: each state, and for how many seconds.
+LOOPS = {
+    "one scrape in five fails": (15, {"scrapes_fail": 15, "works": 60}),
+    "every other scrape fails": (60, {"scrapes_fail": 60, "works": 60}),
+    "it loads slowly, and soon crashes": (15, {"scrapes_fail": 30, "loading": 30, "works": 60}),
+    "it crashes while it loads": (60, {"scrapes_fail": 60, "loading": 60}),
+    "the database comes and goes": (15, {"southbound_lost": 15, "works": 60}),
+    "it crashes without a database": (60, {"southbound_lost": 180, "scrapes_fail": 60}),
+    "its target comes and goes": (15, {"target_vanishes": 30, "works": 45}),
+    "each fault in turn": (60, {"scrapes_fail": 360, "southbound_lost": 360, "works": 360}),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_something_pages_throughout_an_outage_whatever_befalls_the_monitoring(name, tmp_path):
+    """Once the host dies before the monitoring's troubles, and once in the midst of them."""
+    step, states = LOOPS[name]
+    tests = []
+    for death, paged_by in ((2, 4), (10, 15)):
+        incident, minute = Incident().dies("h1", death), 5
+        for state, seconds in itertools.cycle(states.items()):
+            if minute >= 23:
+                break
+            if state != "works":
+                getattr(incident, state)(minute, minute + seconds / 60)
+            minute += seconds / 60
+        silences = f"count_over_time(absent({PAGING})[{32 - paged_by}m:10s])"
+        series = list(incident.series(step, {"job": "rwcache", "region": "east"}, 32))
+        asked = [question(silences, 32, [])]
+        tests.append({"interval": f"{step}s", "input_series": series, "promql_expr_test": asked})
+    judge(tmp_path, *tests)
+
+
 def test_a_healthy_deployment_hides_nothing_of_another(tmp_path):
-    troubled = Incident().dies("h1", 10).northbound_lost(20).scrapes_fail(30)
-    pages = [down("h1"), Page("OvnNorthboundLost", 21.5), Page("OvnExporterDown", 32.5)]
+    troubled = Incident().dies("h1", 10).northbound_lost(15).scrapes_fail(20)
+    pages = [down("h1", 24), Page("OvnNorthboundLost", 16.5, 24), Page("OvnExporterDown", 22.5)]
     series = [
         *troubled.series(60, {"job": "rwcache", "region": "east"}, troubled.end),
         *Incident().series(60, {"job": "rwcache", "region": "west"}, troubled.end),
     ]
-    regions = question(f"count by (region) ({FIRING})", troubled.end, [({"region": "east"}, 3)])
+    regions = question(f"count by (region) ({FIRING})", 24, [({"region": "east"}, 3)])
     tests = [*questions(pages, troubled.end), regions]
     judge(tmp_path, {"interval": "1m", "input_series": series, "promql_expr_test": tests})
 
@@ -417,15 +480,27 @@ def test_a_lost_northd_hides_nothing_of_another_deployment(tmp_path):
 
 def test_a_page_ends_although_the_target_has_changed_a_label_of_any_name(tmp_path):
     incident = Incident("a", "b", label="node").dies("h1", 10, 25).moves("a", "b", 15)
-    series = list(incident.series(60, {"job": "rwcache"}, 30))
-    tests = [question(f"count({FIRING})", at, [({}, 1)]) for at in (14, 16, 19, 24)]
-    tests.append(question(FIRING, 26, []))
+    series = list(incident.series(60, {"job": "rwcache"}, 32))
+    paged = [({"alertname": "OvnAgentDown"}, 1)]
+    tests = [question(f"group by (alertname) ({FIRING})", at, paged) for at in (14, 16, 19, 24)]
+    tests.append(question(FIRING, 31, []))
+    judge(tmp_path, {"interval": "1m", "input_series": series, "promql_expr_test": tests})
+
+
+@pytest.mark.parametrize("label", ["host", "kind"])
+def test_a_target_label_that_hides_the_hosts_pages_once(label, tmp_path):
+    series = []
+    for each in Incident("a", "b").dies("h1", 2).series(60, {"job": "rwcache"}, 5):
+        # As Prometheus does when it scrapes.
+        name = each["series"].replace(f",{label}=", f",exported_{label}=")
+        series.append(each | {"series": name.replace("{", f'{{{label}="x",')})
+    tests = [question(f"count by (alertname) ({PAGING})", 5, [({"alertname": "OvnLabelClash"}, 1)])]
     judge(tmp_path, {"interval": "1m", "input_series": series, "promql_expr_test": tests})
 
 
 def test_every_alert_has_an_incident():
     alerts = {page.alert for incident in INCIDENTS.values() for page in incident.pages}
-    assert set(re.findall(r"alert: (\w+)", RULES.read_text())) == alerts
+    assert set(re.findall(r"alert: (\w+)", RULES.read_text())) == alerts | {"OvnLabelClash"}
 
 
 def test_a_page_names_what_is_stranded_now_and_quotes_the_hosts_name(tmp_path):
@@ -436,7 +511,7 @@ def test_a_page_names_what_is_stranded_now_and_quotes_the_hosts_name(tmp_path):
         ("rwcache_hosts_age_seconds", selector(job)): "1x5",
         ("ovn_host_trouble", selector({**ours, "kind": "stranded"})): "1x5",
         (report, selector({**ours, "summary": "strands 2 ports"})): "0 60 stale",
-        (report, selector({**ours, "summary": "strands 1 port (vm)"})): "_ _ 120+60x3",
+        (report, selector({**ours, "summary": "strands 1 port"})): "_ _ 120+60x3",
         (report, selector({**job, "host": "other", "summary": "strands more"})): "999x5",
     }
     series = [{"series": "".join(key), "values": text} for key, text in values.items()]
@@ -444,7 +519,7 @@ def test_a_page_names_what_is_stranded_now_and_quotes_the_hosts_name(tmp_path):
     expected = {
         "exp_labels": {**ours, "severity": "critical"},
         "exp_annotations": {
-            "summary": f"{host} strands 1 port (vm)",
+            "summary": f"{host} strands 1 port",
             "description": f"To see why, and what depends on it, run: {show}",
         },
     }
