@@ -5,9 +5,10 @@ import heapq
 import math
 import operator
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 
 from rwcache._agents.agent import Agent
+from rwcache._cache.store.entries import Entry
 from rwcache._cache.store.log import Changes
 from rwcache._cache.watching.events import EventKind, Narrator
 
@@ -49,10 +50,11 @@ class AgentNarrator(Narrator[AgentEvent]):
         self._expiries: list[tuple[float, str]] = []  # a heap, with entries that are out of date
         self._moment = -math.inf
 
-    def start(self, items: Mapping[str, Agent], moment: float) -> None:
+    def start(self, known: Iterable[Entry], moment: float) -> Iterator[None]:
         self._moment = moment
-        for key, agent in items.items():
-            self._note(key, agent)
+        for entry in known:
+            self._note(entry.key, entry.value)
+            yield None
 
     def patience(self) -> float:
         if not self._timed:
@@ -60,8 +62,9 @@ class AgentNarrator(Narrator[AgentEvent]):
         due = self._expiries[0][0] if self._expiries else math.inf
         return min(due - time.time(), _CLOCK_CHECK)
 
-    def events(self, changes: Changes, merged: bool) -> Iterator[AgentEvent]:
+    def events(self, changes: Changes, merged: bool) -> Iterator[AgentEvent | None]:
         for key, entries in changes.items():
+            yield None
             old, new = (entry.value if entry else None for entry in entries)
             was_down = key in self._down
             self._down.discard(key)
@@ -80,18 +83,23 @@ class AgentNarrator(Narrator[AgentEvent]):
                 kind = EventKind.CAME_UP if was_down else EventKind.WENT_DOWN
                 yield AgentEvent(kind, new, old, merged)
         if len(self._expiries) > 2 * len(self._timed) + 100:
-            alive = self._timed.keys() - self._down
-            self._expiries = sorted((self._timed[key].expires_at, key) for key in alive)
+            self._expiries = []
+            for key, agent in self._timed.items():
+                yield None
+                if key not in self._down:
+                    heapq.heappush(self._expiries, (agent.expires_at, key))
 
-    def pass_time(self, moment: float, merged: Changes) -> Iterator[AgentEvent]:
+    def pass_time(self, moment: float, merged: Changes) -> Iterator[AgentEvent | None]:
         # A merged change may have renewed an agent in time, so there its record is the verdict.
         stepped_back, self._moment = moment < self._moment, moment
         for key, agent in self._timed.items() if stepped_back else ():
+            yield None
             if key in self._down and moment < agent.expires_at and key not in merged:
                 self._down.remove(key)
                 heapq.heappush(self._expiries, (agent.expires_at, key))
                 yield AgentEvent(EventKind.CAME_UP, agent)
         while self._expiries and self._expiries[0][0] <= moment:
+            yield None
             _, key = heapq.heappop(self._expiries)
             if key in self._down or key in merged or key not in self._timed:
                 continue

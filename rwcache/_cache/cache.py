@@ -12,8 +12,8 @@ from rwcache._cache.member import Kind, Member
 from rwcache._cache.store.access import Store
 from rwcache._cache.store.contents import Contents
 from rwcache._cache.store.entries import MISSING
-from rwcache._cache.store.log import Log
 from rwcache._cache.store.table import Table
+from rwcache._cache.store.versions import VersionedLog
 from rwcache._cache.views import CacheTransaction, CacheVersion, CacheView
 from rwcache._cache.watching.events import CacheEvent, CacheNarrator
 from rwcache._locking import primitives
@@ -45,7 +45,8 @@ class RWCache(
     finalisers run unlocked.
 
     A cache can be pickled if its index functions can. Caches that share a lock and are pickled
-    together share a new one. To store one state of them, pickle them inside `lock.read()`.
+    together share a new one. To store one state of them, pickle them inside `lock.read()`. A cache
+    that is unpickled or deep-copied builds its indexes when it is first used.
 
     Args:
         data: The first items.
@@ -73,7 +74,7 @@ class RWCache(
         contents = Contents({} if data is None else as_dict(data), dict(indexes or {}))
         contents.check_all_unique()
         self._lock = RWLock() if lock is None else lock
-        log, kinds = kept_with(self._lock, Log), (CacheView, CacheTransaction)
+        log, kinds = kept_with(self._lock, VersionedLog), (CacheView, CacheTransaction)
         store = Store(raw_lock(self._lock), log, Table(contents), kinds)
         self._store = self._backing = store
         self._read_guard = Guard(Entrance(store.lock, store, False))
@@ -90,10 +91,10 @@ class RWCache(
         value, but it is not stored. Inside `write()` the loader runs as part of the transaction.
         Inside `read()` a miss is a LockUpgradeError.
 
-        Loaders that wait for each other get a RuntimeError, wherever a thread, asyncio or an
-        executor shows that circle. A caller that the loader has started, but may not be waiting
-        for, calls its own loader after 2 s and stores nothing. Without the GIL, a circle through
-        `Thread.join` or `Future.result` cannot be seen safely, so give such a load a `timeout`.
+        A loader that asks for its own key, itself or through other loaders, gets a RuntimeError.
+        If it asks from a task or thread that has its context variables, that caller waits for 2 s,
+        then calls its own loader and stores nothing. Any other circle, such as one through a plain
+        thread, is a deadlock: `timeout` ends it, and the lock's `warn_after` logs it.
         """
         primitives.check_timeout(timeout)
         value = self.get(key, MISSING)
@@ -108,8 +109,8 @@ class RWCache(
         load goes on after a timeout, and is cancelled once all its callers have been. If its event
         loop stops, another caller takes it over.
 
-        It never blocks the loop. If another thread holds the lock for more than 2 s, the callers
-        get the value, and it is stored later. A caller that holds the lock gets a RuntimeError.
+        If the lock is taken, a thread waits for it and stores the value, so the loop goes on. A
+        caller that holds the lock gets a RuntimeError.
         """
         primitives.check_timeout(timeout)
         return cast("V", await calls.get_or_load_async(self._store, key, loader, timeout))
@@ -118,6 +119,7 @@ class RWCache(
         """Return a cache with the same items and indexes, and a new lock of the same backend."""
         clone = object.__new__(type(self))
         clone.__setstate__(self.__getstate__())
+        clone._store.check_usable()  # builds its indexes
         return clone
 
     __copy__ = copy
@@ -145,7 +147,9 @@ class RWCache(
         if isinstance(shared := state.get("lock"), list):
             shared.append(lock)
             lock = shared[0]
-        RWCache.__init__(self, state["data"], indexes=state["indexes"], lock=lock)
+        RWCache.__init__(self, indexes=state["indexes"], lock=lock)
+        # A value that refers to this cache may not have its own fields yet.
+        self._store.table.fill_on_first_use(state["data"])
         if state["attributes"]:
             vars(self).update(state["attributes"])
         for name, value in state.get("slots", {}).items():

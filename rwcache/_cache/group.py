@@ -213,7 +213,11 @@ class CacheGroup(_ByMember[Any], Guarded[GroupView, GroupTransaction]):
         return self._members.version(source.present_versions(None) if wait else source.versions())
 
     def watch(self, *, initial: bool = False, max_backlog: int = MAX_BACKLOG) -> GroupWatch:
-        """Return the commits that change any member from now on, as `RWCache.watch` does."""
+        """Return the commits that change any member from now on, as `RWCache.watch` does.
+
+        Each commit keeps a version. So once a hundred commits wait, each further one counts towards
+        `max_backlog` as the changes that would take as much memory: five or more.
+        """
         members = self._members
 
         def commit(batch: Batch, events: Events) -> GroupCommit:

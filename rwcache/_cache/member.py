@@ -68,7 +68,7 @@ class Member(Guarded[R, W], Generic[R, W, S, E]):
 
         This copies nothing, and takes the same time at any size. It waits for a write that is under
         way, and raises RuntimeError inside your own. With `wait=False` it gives the state before
-        that write, in time proportional to what the write has changed so far.
+        that write.
         """
         store = self._store
         shown: S = self._member_kind.show(store.present_version() if wait else store.version())

@@ -3,8 +3,11 @@
 The waiter lists a bell before it looks, and whoever makes a change rings the listed bells.
 """
 
+from __future__ import annotations
+
 import math
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from rwcache._locking import primitives
@@ -14,19 +17,26 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
+_SLICE = 0.005  # seconds of each round of an event loop, for all our long jobs there together
+_LEAST_SLICE = 0.00002  # so that a short job is not starved by a long one
+
 
 class Ringable(Protocol):
-    def ring(self) -> None: ...
+    def ring(self) -> _Loop | None:
+        """A task's bell gives the loop that has yet to be woken."""
 
 
 Bells = dict[Ringable, None]
 
 asleep: Bells = {}  # of all who are waiting, for whatever it may be
+_loops: weakref.WeakValueDictionary[object, _Loop] = weakref.WeakValueDictionary()
 
 
-def ring(bells: Bells) -> None:
-    for bell in list(bells):
-        bell.ring()
+def ring(bells: Iterable[Ringable]) -> None:
+    """Each loop is woken once, and last: a wake-up is a system call, and gives away the GIL."""
+    for loop in {bell.ring() for bell in list(bells)}:
+        if loop is not None:
+            loop.wake()
 
 
 def forever() -> float:
@@ -76,7 +86,7 @@ async def wait_until_async(
         asleep.pop(bell, None)
 
 
-def running_loop() -> "asyncio.AbstractEventLoop":
+def running_loop() -> asyncio.AbstractEventLoop:
     import asyncio  # only programs that await should pay for this import
 
     try:
@@ -87,32 +97,68 @@ def running_loop() -> "asyncio.AbstractEventLoop":
         ) from None
 
 
+def end_of_slice() -> float:
+    """When a task that has a long job should let the other tasks run."""
+    return _this_loop().end_of_slice()
+
+
+def _this_loop() -> _Loop:
+    loop = running_loop()
+    return _loops.get(loop) or _loops.setdefault(loop, _Loop(loop))
+
+
+class _Loop:
+    """What the tasks of one event loop share. It lives for as long as one of them needs it."""
+
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self.loop = loop
+        self.rung: dict[asyncio.Event, None] = {}
+        self._is_woken = False  # so that a busy writer does not flood the loop
+        self._slice_ends: float | None = None
+
+    def wake(self) -> None:
+        if self._is_woken:
+            return
+        try:
+            self._is_woken = True
+            self.loop.call_soon_threadsafe(self._wake_tasks)
+        except BaseException as error:
+            self._is_woken = False
+            if not (isinstance(error, RuntimeError) and self.loop.is_closed()):
+                raise
+
+    def _wake_tasks(self) -> None:
+        self._is_woken = False
+        for event in self.rung.copy():
+            del self.rung[event]
+            event.set()
+
+    def end_of_slice(self) -> float:
+        now = primitives.now()
+        if self._slice_ends is None:
+            self.loop.call_soon(setattr, self, "_slice_ends", None)
+            self._slice_ends = now + _SLICE
+        return max(self._slice_ends, now + _LEAST_SLICE)
+
+
 class _LoopBell:
     """Wakes one task, from any thread."""
 
     def __init__(self) -> None:
         import asyncio
 
-        self._loop, self._event = running_loop(), asyncio.Event()
-        self._has_rung = False  # so that a busy writer does not flood the loop
+        self._home, self._event = _this_loop(), asyncio.Event()
 
-    def ring(self) -> None:
-        if self._has_rung:
-            return
-        try:
-            self._has_rung = True
-            self._loop.call_soon_threadsafe(self._event.set)
-        except BaseException as error:
-            self._has_rung = False
-            if not (isinstance(error, RuntimeError) and self._loop.is_closed()):
-                raise
+    def ring(self) -> _Loop:
+        self._home.rung[self._event] = None
+        return self._home
 
     async def wait(self, seconds: float) -> None:
-        timer = None if seconds == math.inf else self._loop.call_later(seconds, self._event.set)
+        loop, event = self._home.loop, self._event
+        timer = None if seconds == math.inf else loop.call_later(seconds, event.set)
         try:
-            await self._event.wait()
+            await event.wait()
         finally:
             if timer is not None:
                 timer.cancel()
-        self._event.clear()
-        self._has_rung = False
+        event.clear()

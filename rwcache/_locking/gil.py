@@ -5,6 +5,8 @@ thread only every 5 ms, and gives it to any of those that wait, so beside a few 
 can take 100 ms. A busy reader therefore offers it once a millisecond, between two reads. It holds
 nothing then, so the writer finds the lock free and has no table to copy. An event loop's thread
 never offers it, since all its tasks would wait to get it back.
+
+A long loop of compiled code also lets CPython take the GIL, every `STRIDE` steps.
 """
 
 import time
@@ -15,8 +17,15 @@ from rwcache._locking import primitives
 from rwcache._locking.holds import Seat
 from rwcache._locking.tasks import loop_task
 
+STRIDE: Final = 256
 _INTERVAL: Final = 0.001
 _BUSY: Final = 0.5  # a thread that had the CPU for less of the time has let go of the GIL anyway
+
+
+def pace(step: int) -> None:
+    """For each step of a loop that may be long."""
+    if step % STRIDE == STRIDE - 1:
+        primitives.let_others_run()
 
 
 class GilPolicy:

@@ -52,7 +52,7 @@ class Guard(Generic[T]):
     def __init__(self, entrance: Entrance) -> None:
         self.entrance = entrance
         self.enter_statement = entrance.enter_statement
-        self.needs_a_look: object = entrance.by_hand  # while this is false, it is given out as is
+        self.must_check: object = entrance.by_hand  # while this is false, it is given out as is
         self.__enter__ = entrance.enter_by_hand  # type: ignore[method-assign, assignment]
         self.__exit__ = entrance.exit_by_hand  # type: ignore[method-assign, assignment]
 
@@ -118,7 +118,7 @@ class Guarded(Generic[R, W]):
     def read(self, timeout: float | None = None) -> Guard[R]:
         """Share the lock for a `with` block. Reads nest, also inside a write."""
         guard = self._read_guard
-        return guard.for_call(timeout) if timeout is not None or guard.needs_a_look else guard
+        return guard.for_call(timeout) if timeout is not None or guard.must_check else guard
 
     def write(self, timeout: float | None = None) -> Guard[W]:
         """Hold the lock alone for a `with` block. Writes nest, but not inside a read.
@@ -126,9 +126,9 @@ class Guarded(Generic[R, W]):
         On a cache, a registry or a group, the block is a transaction, which an exception undoes.
         """
         guard = self._write_guard
-        return guard.for_call(timeout) if timeout is not None or guard.needs_a_look else guard
+        return guard.for_call(timeout) if timeout is not None or guard.must_check else guard
 
 
 def check_at_each_call(guarded: Guarded[Any, Any]) -> None:
     """Have `read()` and `write()` themselves raise what entering their block would."""
-    guarded._read_guard.needs_a_look = guarded._write_guard.needs_a_look = True
+    guarded._read_guard.must_check = guarded._write_guard.must_check = True

@@ -110,6 +110,10 @@ def deadline_for(timeout: float | None) -> float:
     return float("inf") if timeout is None else now() + timeout
 
 
+def let_others_run() -> None:
+    """Compiled code keeps the GIL until it calls Python code, so its long loops call this."""
+
+
 def need_frames(count: int) -> None:
     """Raise RecursionError now, unless the stack has room for that many calls."""
     if count:

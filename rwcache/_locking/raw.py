@@ -8,6 +8,7 @@ them sees the other and waits. I1 to I6 are the invariants of docs/architecture.
 import sys
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Final
 
 from rwcache._locking import fork, primitives
@@ -106,18 +107,24 @@ class RawLock:
                 hold.held = True
                 return
         wait = self._new_wait(hold, timeout)
+        wait.run(partial(self._wait_to_read, wait, skips_queue))
 
-        def announce_in_turn() -> bool:
-            if is_free := wait.until(lambda: not self.gate.copy()):
-                self._announce(hold)
-            return is_free
+    def _wait_to_read(self, wait: Wait, skips_queue: bool) -> bool:
+        if skips_queue or wait.in_turn(partial(self._announce_in_turn, wait)):
+            wait.hold.held = wait.until(self._has_stamp)
+        return wait.hold.held
 
-        def acquire() -> bool:
-            if skips_queue or wait.in_turn(announce_in_turn):
-                hold.held = wait.until(lambda: self.stamp is not None)
-            return hold.held
+    def _announce_in_turn(self, wait: Wait) -> bool:
+        if is_free := wait.until(partial(self._is_at_gate, None)):
+            self._announce(wait.hold)
+        return is_free
 
-        wait.run(acquire)
+    def _has_stamp(self) -> bool:
+        return self.stamp is not None
+
+    def _is_at_gate(self, seat: Seat | None) -> bool:
+        """Whether that seat has the gate, or for None, whether it is free."""
+        return next(iter(self.gate.copy()), None) is seat
 
     def _release_read(self, hold: Hold) -> None:
         hold.held = False
@@ -161,18 +168,21 @@ class RawLock:
         if only_readers and timeout != 0 and self.gil.step_back() and self.try_write(hold):
             return
         wait = self._new_wait(hold, timeout)
+        wait.run(partial(wait.in_turn, partial(self._write_in_turn, wait)))
 
-        def write_in_turn() -> bool:
-            seat.writes = (hold,)
-            self.gate.append(seat)
-            if not wait.until(lambda: self.gate.copy()[0] is seat):
-                return False
-            start = primitives.now()
-            admitted = wait.until(lambda: not self.readers.copy() and self._shut_out_readers(hold))
-            wait.on_readers += primitives.now() - start
-            return admitted
+    def _write_in_turn(self, wait: Wait) -> bool:
+        hold = wait.hold
+        hold.seat.writes = (hold,)
+        self.gate.append(hold.seat)
+        if not wait.until(partial(self._is_at_gate, hold.seat)):
+            return False
+        start = primitives.now()
+        admitted = wait.until(partial(self._write_after_readers, hold))
+        wait.on_readers += primitives.now() - start
+        return admitted
 
-        wait.run(lambda: wait.in_turn(write_in_turn))
+    def _write_after_readers(self, hold: Hold) -> bool:
+        return not self.readers.copy() and self._shut_out_readers(hold)
 
     def _shut_out_readers(self, hold: Hold) -> bool:
         if self.readers:

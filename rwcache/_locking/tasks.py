@@ -30,10 +30,18 @@ def loop_task() -> object:
     except AttributeError:
         pass
     try:
-        if not _running_loop and "asyncio" in _MODULES:
-            _running_loop.append(_MODULES["asyncio"]._get_running_loop)
-        if _running_loop and (loop := _running_loop[0]()) is not None:
+        if (loop := asyncio_loop()) is not None:
             return _MODULES["asyncio"].current_task(loop) or loop
     except (AttributeError, KeyError):
         pass
     return None
+
+
+def asyncio_loop() -> object:
+    """The event loop that is running on this thread, or None."""
+    if not _running_loop:
+        if "asyncio" not in _MODULES or not hasattr(_MODULES["asyncio"], "_get_running_loop"):
+            return None
+        _running_loop.append(_MODULES["asyncio"]._get_running_loop)
+    loop: object = _running_loop[0]()
+    return loop

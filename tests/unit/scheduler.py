@@ -12,7 +12,7 @@ import sys
 import threading
 from unittest import mock
 
-from rwcache._cache.loading import calls
+from rwcache._cache.loading import waits
 from rwcache._locking import primitives, waiting
 from tests.support import PATIENCE, Interrupt
 
@@ -71,7 +71,7 @@ class Scheduler:
         with (
             mock.patch.multiple(primitives, **simulated),
             mock.patch.object(waiting, "SWEEP_INTERVAL", sweeps),
-            mock.patch.object(calls, "LOOK_EVERY", sweeps),
+            mock.patch.object(waits, "LOOK_EVERY", sweeps),
         ):
             yield
 

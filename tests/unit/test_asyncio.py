@@ -1,4 +1,4 @@
-"""The async calls: they need no thread, block no loop, and leak nothing when cancelled."""
+"""The async calls: they block no loop, and leak nothing when cancelled."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,8 @@ import time
 import pytest
 
 from rwcache import Agent, AgentRegistry, AgentType, RWCache
-from rwcache._cache.loading import calls as loading
+from rwcache._cache.loading import waits
+from tests import support
 from tests.support import GREEN, PATIENCE, loads_of, python, watchers_of
 
 pytestmark = pytest.mark.skipif(GREEN, reason="about event loops on real threads")
@@ -32,7 +33,7 @@ async def until(condition):
 
 def waiters(cache, key="k"):
     load = loads_of(cache).get(key)
-    return len(load.bells) if load else 0
+    return len(load.callers) if load else 0
 
 
 class Loader:
@@ -168,15 +169,76 @@ async def test_what_happens_to_the_key_meanwhile_wins(meanwhile, result, stored)
 
 @pytest.mark.parametrize("mode", ["read", "write"])
 @on_a_loop
-async def test_a_load_answers_beside_a_stuck_holder_and_is_stored_later(threads, monkeypatch, mode):
-    monkeypatch.setattr(loading, "ANSWER_AFTER", 0.02)
+async def test_loads_queue_for_a_taken_lock_on_one_thread(threads, mode):
     cache, loader = RWCache(), Loader()
     holder = threads.hold(getattr(cache, mode)())
     loader.finish.set()
-    assert [await cache.get_or_load_async("k", loader) for _ in range(2)] == ["loaded"] * 2
-    assert (loader.calls, cache.version(wait=False)) == (1, {})
-    holder.leave()
-    assert await cache.wait_for_async(dict) == {"k": "loaded"}
+    tasks = [asyncio.create_task(cache.get_or_load_async(key, loader)) for key in range(20)]
+    await until(lambda: loader.calls == 20 and cache.lock.statistics().waiters)
+    assert [user.mode for user in cache.lock.statistics().waiters] == ["write"]
+    threads.start(holder.leave)
+    assert await asyncio.gather(*tasks) == ["loaded"] * 20
+    assert cache == dict.fromkeys(range(20), "loaded")
+
+
+@on_a_loop
+async def test_a_load_is_stored_beside_writers_that_never_leave_the_lock_free(threads):
+    def write():
+        with cache.write():
+            deadline = time.monotonic() + 0.1
+            while not cache.lock.statistics().waiters and time.monotonic() < deadline:
+                time.sleep(0)
+
+    cache, loader = RWCache(), Loader()
+    loader.finish.set()
+    threads.repeat(write), threads.repeat(write)
+    for key in range(20):
+        await cache.get_or_load_async(key, loader)
+        assert key in cache.version(wait=False)
+
+
+def test_a_store_that_has_outlived_its_loop_brings_no_deleted_key_back(threads):
+    async def give_up():
+        loader.finish.set()
+        task = asyncio.create_task(cache.get_or_load_async("k", loader))
+        await until(lambda: cache.lock.statistics().waiters or task.done())
+
+    cache, loader = RWCache(), Loader()
+    with cache.write():
+        threads.call(asyncio.run, give_up())
+        cache.pop("k", None)
+    with cache.write():  # this queues behind the store
+        assert cache == {}
+
+
+@on_a_loop
+async def test_a_store_that_fails_on_its_thread_fails_the_load(threads):
+    cache, loader = RWCache(indexes={"number": int}), Loader("text")
+    holder = threads.hold(cache.read())
+    loader.finish.set()
+    task = asyncio.create_task(cache.get_or_load_async("k", loader))
+    await until(lambda: cache.lock.statistics().waiters)
+    threads.start(holder.leave)
+    with pytest.raises(ValueError, match="invalid literal"):
+        await task
+
+
+@on_a_loop
+async def test_of_the_tasks_that_wait_for_a_load_only_one_has_a_timer(monkeypatch):
+    cache, loader, loop, timers = RWCache(), Loader(), asyncio.get_running_loop(), []
+    call_later = loop.call_later
+
+    def noted(seconds, *args, **kwargs):
+        timers.extend([asyncio.current_task()] * (seconds > 0.01))
+        return call_later(seconds, *args, **kwargs)
+
+    monkeypatch.setattr(loop, "call_later", noted)
+    first, second, *others = await start_loads(cache, loader, 100)
+    assert set(timers) == {first}
+    first.cancel()
+    await until(lambda: set(timers) == {first, second})
+    loader.finish.set()
+    assert set(await asyncio.gather(second, *others)) == {"loaded"}
 
 
 @on_a_loop
@@ -298,40 +360,42 @@ async def test_fastapi_streams_to_500_clients_beside_a_stalled_one(threads):
     await until(lambda: len(watchers_of(flags)) <= 1)
 
 
-async def in_a_task_group(call):
-    async with asyncio.TaskGroup() as group:
-        task = group.create_task(attempt(call))
-    raise task.result()
-
-
-async def attempt(call):
-    try:
-        await call
-    except RuntimeError as error:
-        return error
+async def upper(key):
+    return key.upper()
 
 
 @pytest.mark.parametrize(
     "ask",
     [
-        lambda cache: asyncio.to_thread(cache.get_or_load, "k", str),
-        lambda cache: asyncio.get_running_loop().run_in_executor(None, cache.get_or_load, "k", str),
-        lambda cache: asyncio.wait_for(asyncio.to_thread(cache.get_or_load, "k", str), PATIENCE),
+        lambda cache: asyncio.to_thread(cache.get_or_load, "k", str.upper),
         lambda cache: asyncio.to_thread(
-            cache.get_or_load, "j", lambda _: cache.get_or_load("k", str)
+            cache.get_or_load, "j", lambda _: cache.get_or_load("k", str.upper)
         ),
-        lambda cache: asyncio.gather(cache.get_or_load_async("k", Loader())),
-        lambda cache: asyncio.shield(cache.get_or_load_async("k", Loader())),
-        lambda cache: in_a_task_group(cache.get_or_load_async("k", Loader())),
+        lambda cache: asyncio.create_task(cache.get_or_load_async("k", upper)),
+        lambda cache: asyncio.shield(cache.get_or_load_async("k", upper)),
     ],
 )
 @on_a_loop
-async def test_a_circle_through_a_thread_or_a_task_is_an_error(ask, monkeypatch):
-    monkeypatch.setattr(loading, "SUSPECT_AFTER", PATIENCE)
+async def test_a_circle_through_work_that_the_loader_started_ends(ask, monkeypatch):
+    monkeypatch.setattr(waits, "SUSPECT_AFTER", 0)
     cache = RWCache()
+    assert await cache.get_or_load_async("k", lambda _: ask(cache)) == cache["k"] == "K"
+
+
+@on_a_loop
+async def test_a_circle_through_a_blocked_loop_is_an_error(threads):
+    def needs_k(key):
+        assert has_blocked.wait(PATIENCE)
+        return cache.get_or_load("k", str)
+
+    cache, loader, has_blocked = RWCache(), Loader(), threading.Event()
+    (task,) = await start_loads(cache, loader, 1)
+    threads.start(pytest.raises, RuntimeError, cache.get_or_load, "j", needs_k)
+    await until(lambda: "j" in loads_of(cache))
+    threads.start(lambda: support.until(lambda: waiters(cache, "j")) and has_blocked.set())
     with pytest.raises(RuntimeError, match="loader waits for it"):
-        await cache.get_or_load_async("k", lambda _: ask(cache))
-    assert cache.get_or_load("k", str) == "k"
+        cache.get_or_load("j", str)
+    task.cancel()
 
 
 @pytest.mark.parametrize("on_a_thread", [False, True])

@@ -1,17 +1,20 @@
 """What compiled code could get wrong. These tests run on both forms."""
 
+import ast
 import contextlib
 import gc
 import importlib.util
 import os
+import re
 import sys
 import sysconfig
+import threading
 
 import pytest
 
 import rwcache
 from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
-from tests.support import assert_free, python
+from tests.support import GREEN, ROOT, assert_free, python
 
 BUILT = importlib.util.find_spec("rwcache._compiled__mypyc") is not None
 ASK = "import rwcache; print(rwcache.accelerated)"
@@ -209,3 +212,33 @@ def test_a_subclass_may_use_ordinary_private_names():
         txn["k"] = 1
     with cache.read() as view:
         assert cache["k"] == view["k"] == cache.version()["k"] == 1
+
+
+@pytest.mark.skipif(GREEN, reason="about real threads")
+def test_a_thread_that_has_ended_leaves_nothing_behind(threads):
+    def use():
+        with cache.write(), cache.write(), cache.read():
+            cache["k"] = cache["k"]
+
+    def blocks_after(count):
+        for _ in range(count):
+            thread = threading.Thread(target=use)
+            thread.start()
+            thread.join()
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    cache = RWCache({"k": 0})
+    before = blocks_after(100)
+    assert blocks_after(500) - before < 100
+
+
+def test_no_compiled_module_has_a_closure_or_a_generator():
+    """Without the GIL, mypyc keeps a spare one of each for every thread, and never frees it."""
+    table = re.search(r"HOT = ({.*?})", (ROOT / "setup.py").read_text(), re.DOTALL)[1]
+    for folder, names in ast.literal_eval(table).items():
+        for name in names.split():
+            tree = ast.parse((ROOT / "rwcache" / folder / f"{name}.py").read_text())
+            for function in ast.walk(tree):
+                inside = list(ast.walk(function))[1:] if type(function) is ast.FunctionDef else []
+                assert not {ast.FunctionDef, ast.Lambda, ast.Yield} & set(map(type, inside)), name

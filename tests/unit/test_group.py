@@ -270,3 +270,33 @@ def test_no_read_version_or_watch_of_three_tables_shows_half(lock, threads, pyte
     until(lambda: db.generation > 20 or any(worker.done() for worker in workers))
     threads.finish()
     assert_free(lock, threads)
+
+
+def test_a_stalled_watch_keeps_few_versions():
+    lock = RWLock()
+    table = RWCache(dict.fromkeys(range(100), 0), indexes={"order": SortedIndex(int)}, lock=lock)
+    commits = CacheGroup({"table": table}).watch(max_backlog=5000)
+    for number in range(1, 6001):
+        table[number % 100] = number
+    commits.close(drain=True)
+    *whole, last = commits
+    assert 100 < len(whole) < 600 and not any(commit.merged for commit in whole)
+    assert (last.merged, last.version["table"]) == (True, table)
+
+
+def test_a_commit_between_the_versions_of_two_tables_is_not_shown_by_half(threads):
+    class Key:
+        def __hash__(self):
+            if armed and not b.lock.is_writing():  # the version of `b` notes the open write
+                armed.pop().leave()
+            return 0
+
+    def write(txn):
+        txn["a"]["k"] = txn["b"][key] = 1
+
+    armed, key, lock = [], Key(), RWLock()
+    a, b = RWCache({"k": 0}, lock=lock), RWCache({key: 0}, lock=lock)
+    db = CacheGroup({"a": a, "b": b})
+    armed.append(threads.hold(db.write(), inside=write))
+    version = db.version(wait=False)
+    assert not armed and version["a"]["k"] == version["b"][key]

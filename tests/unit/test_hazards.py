@@ -493,3 +493,15 @@ def test_16_an_index_function_and_a_loader_may_use_the_cache(lock):
     assert cache.get_or_load("b", lambda key: cache.setdefault("c", 2) + 1) == 3
     assert [cache.lookup("size", size) for size in range(3)] == [[1], [2], [3]]
     until(lambda: not lock.statistics().holders)
+
+
+def test_the_values_of_an_undone_replace_are_finalised_outside_the_lock():
+    class Value:
+        def __del__(self):
+            was_locked.append(cache.lock.is_writing())
+
+    cache, was_locked = RWCache(), []
+    with pytest.raises(ZeroDivisionError), cache.write() as txn:
+        txn.replace({"k": Value()})
+        raise ZeroDivisionError
+    assert was_locked == [False]

@@ -1,17 +1,18 @@
 """get_or_load."""
 
-import concurrent.futures
 import contextvars
 import dataclasses
+import math
+import sys
 import threading
 import traceback
 
 import pytest
 
 from rwcache import LockUpgradeError, RWCache, RWLock
-from rwcache._cache.loading import calls, loads
+from rwcache._cache.loading import loads, waits
 from rwcache._locking import primitives
-from tests.support import GREEN, PATIENCE, Interrupt, enter, in_child, loads_of, until
+from tests.support import PATIENCE, Interrupt, enter, in_child, loads_of, until
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,7 @@ def attempt(cache, key, loader):
 
 
 def until_loading(cache, waiters):
-    until(lambda: len(loads_of(cache)["k"].bells) == waiters)
+    until(lambda: len(loads_of(cache)["k"].callers) == waiters)
 
 
 def start_load(threads, cache, outcome):
@@ -284,19 +285,48 @@ def test_a_thread_that_the_loader_may_be_waiting_for_loads_for_itself(threads, m
     def endless(key):
         return asking(endless)(key)
 
-    monkeypatch.setattr(calls, "SUSPECT_AFTER", 0)
+    monkeypatch.setattr(waits, "SUSPECT_AFTER", 0)
     cache = RWCache()
     assert cache.get_or_load("k", asking(str.upper)) == cache["k"] == "K"
     with pytest.raises(RuntimeError, match="loader waits for it"):
         cache.get_or_load("j", endless)
 
 
-@pytest.mark.skipif(
-    GREEN or primitives.is_free_threaded_build(), reason="it reads another's frames"
-)
-def test_a_loader_that_joins_a_job_which_needs_it_is_an_error(monkeypatch):
-    monkeypatch.setattr(calls, "SUSPECT_AFTER", 0)
+def test_a_circle_that_no_wait_shows_is_logged_and_ends_at_the_timeout(threads, caplog):
+    def loader(key):
+        return threads.call(contextvars.Context().run, cache.get_or_load, key, str, 0.01)
+
+    cache = RWCache(lock=RWLock(warn_after=0))
+    with pytest.raises(TimeoutError, match="did not load 'k'"):
+        cache.get_or_load("k", loader)
+    assert "load of 'k'" in caplog.text
+
+
+def test_a_waiter_reads_no_other_threads_frames(threads, monkeypatch):
+    """On 3.11, `sys._current_frames` can freeze the process."""
+    looks = []
+    monkeypatch.setattr(sys, "_current_frames", lambda: looks.append(1) or {})
+    monkeypatch.setattr(waits, "SUSPECT_AFTER", 0)
     cache = RWCache()
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        with pytest.raises(RuntimeError, match="loader waits for it"):
-            cache.get_or_load("k", lambda key: pool.submit(cache.get_or_load, key, str).result())
+    loader, _ = start_load(threads, cache, "value")
+    with pytest.raises(TimeoutError):
+        cache.get_or_load("k", str, timeout=0.01)
+    loader.finish.set()
+    assert looks == []
+
+
+def test_one_waiter_looks_out_for_an_ending_that_is_not_rung(threads, monkeypatch):
+    def noted(bell, seconds):
+        naps[threading.current_thread().name] = seconds
+        return wait(bell, seconds)
+
+    cache, naps, wait = RWCache(), {}, primitives.Bell.wait
+    monkeypatch.setattr(primitives.Bell, "wait", noted)
+    monkeypatch.setattr(waits, "LOOK_EVERY", 0.01)
+    monkeypatch.setattr(loads.Loads, "finish", lambda *_: None)
+    loader, _ = start_load(threads, cache, "value")
+    others = [threads.start(attempt, cache, "k", loader, name=str(n)) for n in range(5)]
+    until(lambda: len(naps) == 5)
+    assert sorted(naps.values()) == [0.01] + [math.inf] * 4
+    loader.finish.set()
+    assert [each.result(PATIENCE) for each in others] == ["value"] * 5

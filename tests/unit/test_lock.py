@@ -17,6 +17,7 @@ from rwcache._locking.turns import Queue
 from tests.support import (
     GREEN,
     GREEN_LIBRARY,
+    PATIENCE,
     assert_free,
     enter,
     python,
@@ -218,3 +219,24 @@ def test_a_reader_lets_a_writer_run_that_has_yet_to_reach_the_queue(lock, thread
         runnable.set()
     threads.finish()
     assert_free(lock, threads)
+
+
+@pytest.mark.parametrize("backend", ["fair", "write", "oslo"])
+def test_a_new_reader_waits_for_a_writer_that_is_slow_to_take_its_turn(backend, threads):
+    def dawdle(record):
+        if "A writer" in record.getMessage():
+            is_queued.set()
+            assert go_on.wait(PATIENCE)
+
+    lock, log = RWLock(backend, warn_after=0), logging.getLogger("rwcache.lock")
+    is_queued, go_on = threading.Event(), threading.Event()
+    log.addFilter(dawdle)
+    try:
+        with lock.write():
+            threads.start(enter, lock.write())
+            assert is_queued.wait(PATIENCE)
+        with pytest.raises(LockTimeout):
+            enter(lock.read(timeout=0))
+    finally:
+        go_on.set()
+        log.removeFilter(dawdle)

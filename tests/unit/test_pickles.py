@@ -2,6 +2,7 @@
 
 import copy
 import datetime
+import operator
 import pickle
 
 import pytest
@@ -62,3 +63,19 @@ def test_no_pickle_names_a_private_module():
     stored = pickle.dumps([cache, AgentEvent(EventKind.ADDED, agent), CacheEvent("added", 1, 2)])
     assert b"rwcache._" not in stored
     assert cache.__getstate__()["format"] == 1
+
+
+class Port:
+    host = "unset"
+
+    def __init__(self, cache):
+        self.host, self.cache = "h1", cache
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_value_that_refers_to_its_cache_is_indexed_by_its_own_fields(clone):
+    cache = RWCache(indexes={"host": operator.attrgetter("host")})
+    cache["k"] = Port(cache)
+    port = clone(cache["k"])
+    assert (port.cache.lookup("host", "h1"), port.cache.generation) == ([port], 0)
+    assert clone(cache).version().index_keys("host") == ["h1"]

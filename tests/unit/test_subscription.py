@@ -308,3 +308,35 @@ for key in range(1000):
 def test_the_end_of_the_program_delivers_what_was_committed():
     done = python("-c", LEFT_OPEN)
     assert (done.stdout.split(), done.stderr) == (list(map(str, range(1000))), "")
+
+
+@pytest.mark.parametrize("mode", ["read", "write"])
+@pytest.mark.parametrize("timeout", [None, float("inf")])
+def test_a_holder_of_the_lock_cannot_close_without_a_timeout(mode, timeout):
+    cache, seen = RWCache(), []
+    with cache.subscribe(lambda event: seen.append(cache[event.key])) as subscription:
+        with getattr(cache, mode)(), pytest.raises(RuntimeError, match="holds the lock"):
+            subscription.close(timeout)
+        cache["k"] = 1
+    assert seen == [1]
+
+
+NO_THREAD = """
+import threading, time, rwcache
+from unittest import mock
+
+cache = rwcache.RWCache()
+for _ in range(20):
+    cache.subscribe(lambda event: (time.sleep(0.05), print(end=event.key)))
+    with mock.patch.object(threading.Thread, "start", side_effect=RuntimeError("no thread")):
+        try:
+            cache.subscribe(print)
+        except RuntimeError:
+            pass
+cache["k"] = 1
+"""
+
+
+def test_a_subscription_without_a_thread_does_not_spoil_the_others_at_exit():
+    done = python("-c", NO_THREAD)
+    assert (done.stdout, done.stderr) == ("k" * 20, "")

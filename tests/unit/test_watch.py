@@ -2,8 +2,10 @@
 
 import contextlib
 import dataclasses
+import itertools
 import random
 import signal
+import sys
 import threading
 import time
 import weakref
@@ -206,3 +208,37 @@ def test_a_drained_watch_gives_a_commit_that_was_seen_before_it_was_told(threads
     until(lambda: "consumer" in ASLEEP or consumer.done())
     go_on.set()
     assert [commit.generation for commit in consumer.result(PATIENCE)] == told
+
+
+def test_merging_begins_only_once_the_backlog_is_full():
+    cache = RWCache()
+    commits = cache.watch(max_backlog=10)
+    cache["one"] = 1
+    cache.update(dict.fromkeys(range(10)))
+    assert [(len(it.events), it.merged) for it in (commits.next(0), commits.next(0))] == [
+        (1, False),
+        (10, False),
+    ]
+
+
+@pytest.mark.traces
+@pytest.mark.parametrize("use", ["take", "merge"])
+def test_a_signal_handler_can_close_a_watch_at_any_line(use):
+    def trace(frame, event, _argument):
+        if event == "line" and next(lines) == strike_at:
+            commits.close()
+        return trace
+
+    for strike_at in itertools.count():  # noqa: B007
+        cache, lines = RWCache(), itertools.count()
+        commits = cache.watch(max_backlog=2)
+        cache["a"] = cache["b"] = 1
+        sys.settrace(trace)
+        try:
+            commit = next(commits, None) if use == "take" else cache.update(c=1)
+        finally:
+            sys.settrace(None)
+        if not commits.closed:
+            break
+        assert commit is None or commit.generation == 1
+        assert (list(commits), len(cache)) == ([], 2 + (use == "merge"))

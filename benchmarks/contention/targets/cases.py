@@ -2,6 +2,7 @@
 
 import time
 import timeit
+import tracemalloc
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -58,3 +59,13 @@ def timer(statement: str, names: dict[str, object]) -> Timer:
     repeated = timeit.Timer("\n".join([statement] * copies), globals=names)
     count = max(int(_SLICE / (once * copies)), 1)
     return lambda: repeated.timeit(count) / (count * copies)
+
+
+def bytes_kept(make: Callable[[], object]) -> int:
+    """The memory of what `make` returns, without what was there before."""
+    tracemalloc.start()
+    try:
+        _kept = make()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()

@@ -4,7 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from benchmarks.contention.targets import baseline, cases, contended, growth, one_thread, ordered
+from benchmarks.contention.targets import (
+    baseline,
+    cases,
+    contended,
+    followers,
+    growth,
+    one_thread,
+    ordered,
+)
 from benchmarks.contention.targets.cases import Trial
 from benchmarks.feed import acks
 from benchmarks.shared.scoreboard import Row
@@ -27,6 +35,7 @@ GROUPS = {
     "versions": Group("what a version costs", partial(cases.measure, one_thread.versions)),
     "growth": Group("many versions, watches and keys", partial(cases.measure, growth.caches)),
     "ordered": Group("a sorted index of 100,000 values", partial(cases.measure, ordered.cases)),
+    "followers": Group("loads, watches and event loops", followers.measure),
     "scan": Group(f"4 {_LOAD}", contended.scan),
     "slow-scan": Group(f"4 {_LOAD}", partial(contended.on_a_version, "slow-scan")),
     "late-scan": Group(f"4 {_LOAD}", partial(contended.on_a_version, "late-scan")),

@@ -9,9 +9,10 @@ import threading
 import types
 from typing import TYPE_CHECKING, Any
 
+from rwcache._cache.loading.task_writes import TaskWrites
 from rwcache._cache.store.entries import MISSING, Key, Value
 from rwcache._cache.store.log import EVERY_KEY, Edit
-from rwcache._cache.wakeups import Bells, ring
+from rwcache._cache.wakeups import ring
 from rwcache._locking import fork, primitives
 from rwcache._locking.atomic import exclusively
 
@@ -33,16 +34,14 @@ class Load:
         self.over = False  # with neither value nor error, it was interrupted
         self.cancelled = False  # its key was invalidated, so its value must not be stored
         self.was_reported = False  # as slow
-        self.bells: Bells = {}
-        self.callers: list[Any] = []  # those who wait for it; see circles.py
+        self.callers: dict[Any, None] = {}  # the waits for it; see waits.py
+        self.lookouts: dict[object, list[Any]] = {}  # the same, by their event loop
+        self.started: dict[Any, None] = {}  # the waits of its loader, and of what that started
         self.retiring = primitives.new_mutex()
 
     def is_over(self) -> bool:
         """A loop that does not run may never run again, so nobody waits for its task."""
         return self.over or (self.task is not None and not self.task.get_loop().is_running())
-
-    def has_outcome(self) -> bool:
-        return self.value is not MISSING or self.is_over()
 
     def fail(self, error: Exception) -> None:
         self.traceback, self.error = error.__traceback__, error
@@ -57,10 +56,9 @@ class Load:
 class Loads:
     """A table's listener."""
 
-    __slots__ = ("__weakref__", "by_key")
-
     def __init__(self) -> None:
         self.by_key: dict[Key, Load] = {}
+        self.writes = TaskWrites()
         fork.register(self._after_fork)
 
     def join(self, mine: Load) -> Load:
@@ -75,7 +73,7 @@ class Loads:
     def finish(self, load: Load, _task: object = None) -> None:
         load.over = True
         self._retire(load)
-        ring(load.bells)
+        ring([bell for wait in load.callers.copy() for bell in wait.bells.copy()])
 
     def prepare(self, edit: Edit) -> None:
         """A delete keeps the load of its key from being stored or joined."""
@@ -99,6 +97,7 @@ class Loads:
         me = threading.get_ident()
         mine = (load for load in self.by_key.values() if load.thread == me and load.task is None)
         self.by_key = {load.key: load for load in mine}
+        self.writes = TaskWrites()
 
 
 def _own_copy(error: Exception) -> Exception:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Final, TypeVar
 
 from rwcache._cache.store import queries
@@ -211,7 +212,7 @@ class Store(Tables, Source):
             if answer is not _NO_ANSWER:
                 return answer
         try:
-            return self.locked(lambda: ask_present(self.log, self.table, query, a, b), None)
+            return self.locked(partial(ask_present, self.log, self.table, query, a, b), None)
         except Reentered:
             # Without the GIL, an object that another thread let go of is finalised by the thread
             # that made it, at any moment. So a finaliser cannot help being here.

@@ -12,6 +12,7 @@ from rwcache._cache.store.history import History
 from rwcache._cache.store.loans import Lender, Loan, SplicedLoan
 from rwcache._cache.store.ordering import Order, tree_of
 from rwcache._cache.store.queries import State
+from rwcache._locking.gil import pace
 
 _FEW: Final = 32
 
@@ -56,6 +57,7 @@ class Contents(Lender, State):
         self._tidied: tuple[int, dict[Key, Value]] | None = None  # `items` in order, at that count
         self._next_place = 0
         for key, value in items.items():
+            pace(self._next_place)
             entry = self.entries[key] = self.new_entry(key, value)
             self.place_last(entry)
             self.check_index_keys(entry.index_keys, ())
@@ -222,7 +224,8 @@ class Contents(Lender, State):
             self.change_count |= 1
             for index in self.indexes:
                 index.order = tree_of([]) if index.sorted else None  # each version has its own
-        for entry in unseen_by_some:
+        for step, entry in enumerate(unseen_by_some):
+            pace(step)
             self.swap(entry, None, False, garbage)
         if self.displaced:
             self._tidy()

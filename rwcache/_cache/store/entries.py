@@ -1,6 +1,7 @@
 """What users store, and names for its absence."""
 
 import enum
+import operator
 from typing import Any, Final
 
 # The compiled classes are not generic, since mypyc would give every instance a `__dict__`.
@@ -16,6 +17,7 @@ class Missing(enum.Enum):
 
 MISSING: Final[Any] = Missing.MISSING
 NO_LIMIT: Final = 1 << 60
+PLACE: Final[Any] = operator.attrgetter("place")
 
 
 class Entry:

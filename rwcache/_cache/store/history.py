@@ -19,6 +19,7 @@ from typing import Final
 
 from rwcache._cache.store.buckets import Index
 from rwcache._cache.store.entries import Entry, Key
+from rwcache._locking.gil import pace
 from rwcache._mypyc import mypyc_attr
 
 _LOOSE: Final = 2  # so many versions may stay outside the trees, since most are soon dropped
@@ -67,12 +68,13 @@ class Notes:
         return nodes
 
     def buckets(self, index: Index) -> dict[object, dict[Entry, None]]:
-        """An index of this node's entries. Readers keep it, so that the writer need not."""
+        """An index of this node's entries. It is kept up only by those who ask for it."""
         indexes = self._indexes = self._indexes or {}
         noted = indexes.setdefault(index, _NotedIndex())
         start = noted.filed
         fresh = self.as_added[start:]
-        for entry in fresh:  # another reader may be doing the same, which does no harm
+        for step, entry in enumerate(fresh):  # another thread may be doing the same, harmlessly
+            pace(step)
             for index_key in index.each_of(entry.index_keys[index.position]):
                 if index_key is not None:
                     noted.buckets.setdefault(index_key, {})[entry] = None

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from sys import getrefcount
 from typing import Any, Final
 
-from rwcache._cache.store.entries import Entry, Key, Value
+from rwcache._cache.store.entries import PLACE, Entry, Key, Value
 from rwcache._locking import primitives
 from rwcache._mypyc import mypyc_attr
 
@@ -72,7 +72,7 @@ class SplicedLoan(Loan):
         super().__init__(items)
         self._gaps: Final[list[tuple[int, Entry]]] = []  # each with how many keys lead up to it
         keys, at, place = list(items), 0, 0
-        for entry in sorted(missing, key=lambda entry: entry.place):
+        for entry in sorted(missing, key=PLACE):
             before, most = at, min(len(keys), at + entry.place - place)  # a place has one key
             at, place = bisect.bisect(keys, entry.place, at, most, key=place_of), entry.place
             self._gaps.append((at - before, entry))

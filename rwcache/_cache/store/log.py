@@ -6,11 +6,13 @@ of its change, or of an earlier undo, took place.
 
 from __future__ import annotations
 
-from typing import Final, Protocol
+from typing import Any, Final, Protocol
 
 from rwcache._cache.store.contents import Contents
 from rwcache._cache.store.entries import Entry, Key
 from rwcache._cache.store.table import Revision, Table
+from rwcache._cache.wakeups import Bells, ring
+from rwcache._locking.gil import STRIDE, pace
 from rwcache._locking.primitives import Reentered
 
 EVERY_KEY: Final = object()  # the key of an edit that replaces the contents
@@ -22,12 +24,25 @@ Changes = dict[Key, tuple[Entry | None, Entry | None]]
 class Edit:
     """One link of the log."""
 
-    __slots__ = ("contents", "depth", "earlier", "key", "new", "old", "serial", "table")
+    __slots__ = (
+        "before",
+        "contents",
+        "depth",
+        "earlier",
+        "key",
+        "new",
+        "number",
+        "old",
+        "serial",
+        "table",
+    )
 
     def __init__(
         self, log: Log, table: Table, key: Key, old: Entry | None, new: Entry | None
     ) -> None:
         self.earlier: Final = log.last
+        self.number: int = 0 if log.last is None else log.last.number + 1
+        self.before: dict[Table, Any] | None = None  # see `VersionedLog`
         self.serial: Final = log.serial + 1  # of the commit that it will be part of
         self.depth: Final = log.depth
         self.table: Final = table
@@ -37,16 +52,23 @@ class Edit:
         self.old: Final = old
         self.new: Final = new
 
+    def back(self) -> Edit | None:
+        """The step of a walk through the whole log."""
+        pace(self.number)
+        return self.earlier
+
 
 class Committed:
     """What listeners are told of a commit."""
 
-    __slots__ = ("_changes", "last", "merged", "serial")
+    __slots__ = ("_changes", "bells", "last", "merged", "serial", "tables")
 
     def __init__(self, last: Edit, merged: bool) -> None:
         self.last: Final[Edit | None] = last
         self.serial: Final = last.serial
         self.merged: Final = merged  # it sums up several transactions of the data's source
+        self.tables: Final[dict[Table, None]] = {}  # those whose listeners have been told
+        self.bells: Final[Bells] = {}  # to be rung when all of them have
         self._changes: Final[dict[Table, Changes]] = {}
 
     def changes(self, table: Table) -> Changes:
@@ -61,14 +83,16 @@ class Committed:
         while edit is not None:
             if edit.table is table:
                 edits.append(edit)
-            edit = edit.earlier
+            edit = edit.back()
         changes: Changes = {}
-        for edit in reversed(edits):
+        for step, edit in enumerate(reversed(edits)):
+            pace(step)
             if edit.contents is None:
                 continue
             if edit.key is EVERY_KEY:
                 before, after = edit.contents.entries, table.contents.entries
-                for key in before | after:
+                for count, key in enumerate(before | after):
+                    pace(count)
                     _record(changes, key, before.get(key), after.get(key))
                 break
             _record(changes, edit.key, edit.old, edit.new)
@@ -160,7 +184,7 @@ class Log:
 
     def replace(self, table: Table, contents: Contents) -> None:
         if table.contents.items or contents.items:
-            self.last = Edit(self, table, EVERY_KEY, None, None)
+            self._append(Edit(self, table, EVERY_KEY, None, None))
             table.contents = contents
         else:
             self._delete_nothing(table, EVERY_KEY)
@@ -169,13 +193,22 @@ class Log:
         self, table: Table, key: Key, old: Entry | None, new: Entry | None, last: bool
     ) -> None:
         # A new version enlists first and then reads the log, so it learns of `old` either way.
-        self.last = Edit(self, table, key, old, new)
+        self._append(Edit(self, table, key, old, new))
         table.contents.swap(old, new, last, self.garbage)
 
     def _delete_nothing(self, table: Table, key: Key) -> None:
         edit = Edit(self, table, key, None, None)
         edit.contents = None
+        self._append(edit)
+
+    def _append(self, edit: Edit) -> None:
+        if edit.number % STRIDE == STRIDE - 1:
+            self.checkpoint(edit)
+            pace(edit.number)
         self.last = edit
+
+    def checkpoint(self, edit: Edit) -> None:
+        """A long write calls this every `STRIDE` edits, before that edit is in the log."""
 
     def undo(self, mark: Edit | None) -> None:
         """Undo the edits that came after `mark`."""
@@ -189,7 +222,7 @@ class Log:
                     table.contents = edit.contents
                 else:
                     edit.contents.swap_back(edit.old, edit.new, self.garbage)
-            self.last = edit.earlier
+            self.last = edit.back()
 
     def commit(self) -> None:
         """The caller must `tell` afterwards. If this raises, it must undo instead."""
@@ -197,7 +230,7 @@ class Log:
         while edit is not None:
             if edit.table.contents.has_unique:
                 _check_unique(edit)
-            edit = edit.earlier
+            edit = edit.back()
         edit, serial = self.last, self.serial
         while edit is not None:
             table = edit.table
@@ -207,7 +240,7 @@ class Log:
             if edit.contents is not None and table.revision.serial != edit.serial:
                 serial = edit.serial
                 table.revision = Revision(table.contents, serial, table.revision)
-            edit = edit.earlier
+            edit = edit.back()
         self.serial = serial  # this one assignment makes the new revisions of all tables stand
 
     def tell(self, merged: bool) -> None:
@@ -216,15 +249,22 @@ class Log:
         edit = last
         while edit is not None and last is not None:
             table = edit.table
-            if table.revision.previous is not None:
-                if table.listeners:
-                    commit = commit or Committed(last, merged)
+            if table.revision.previous is not None and not table.listeners:
+                table.revision.previous = None
+            elif table.revision.previous is not None:
+                commit = commit or Committed(last, merged)
+                if table not in commit.tables:
+                    commit.tables[table] = None
                     for listener in _listeners(table):
                         listener.committed(table, commit, self.garbage)
-                table.revision.previous = None
             if edit.key is EVERY_KEY and edit.contents is not None:
                 edit.contents.keep_for_versions(self.garbage)
-            edit = edit.earlier
+            edit = edit.back()
+        if commit is not None:
+            if commit.bells:
+                ring(commit.bells)
+            for table in commit.tables:
+                table.revision.previous = None
         self.last = None
 
 

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+import _thread
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 from rwcache._cache.store.contents import Contents
+from rwcache._cache.store.entries import Key, Value
 from rwcache._cache.store.ordering import Order
+from rwcache._locking import primitives
+from rwcache._locking.atomic import exclusively
 
 L = TypeVar("L")
 
@@ -52,6 +57,20 @@ class Table:
     def check_usable(self) -> None:
         if (check := self.check) is not None:
             check()
+
+    def fill_on_first_use(self, items: dict[Key, Value]) -> None:
+        """For a new table that is empty."""
+        self.check = functools.partial(self._fill, items, primitives.new_mutex())
+
+    def _fill(self, items: dict[Key, Value], mutex: _thread.RLock) -> None:
+        contents = Contents(items.copy(), self.contents.functions)
+        contents.check_all_unique()
+        exclusively(mutex, self._adopt, contents)
+
+    def _adopt(self, contents: Contents) -> None:
+        if self.check is not None:  # or else another thread was quicker
+            self.contents, self.revision = contents, Revision(contents, 0, None)
+            self.check = None
 
     def listener(self, kind: Callable[[], L]) -> L:
         """Return the listener of that class, which is made when it is first needed."""

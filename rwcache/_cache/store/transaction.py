@@ -23,15 +23,17 @@ makes all open blocks SPOILED, and moves their marks to the start.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any, Final
 
 from rwcache._cache.store.contents import Contents
-from rwcache._cache.store.entries import Key, Value
+from rwcache._cache.store.entries import Entry, Key, Value
 from rwcache._cache.store.log import Edit, Log
 from rwcache._cache.store.table import Table
 from rwcache._locking.atomic import exclusively
 from rwcache._locking.blocks import Entrance
+from rwcache._locking.gil import pace
 from rwcache._locking.holds import Hold, Seat
 from rwcache._locking.raw import RawLock
 
@@ -100,7 +102,10 @@ class Transaction(Hold):
         self._change(None, table, table.contents.new_entry(key, value))
 
     def put_all(self, table: Table, items: dict[Key, Value]) -> None:
-        entries = [table.contents.new_entry(key, value) for key, value in items.items()]
+        entries: list[Entry] = []
+        for key, value in items.items():
+            pace(len(entries))
+            entries.append(table.contents.new_entry(key, value))
         self._change(Log.put_all, table, entries)
 
     def setdefault(self, table: Table, key: Key, default: Value) -> Value:
@@ -222,10 +227,7 @@ class Transaction(Hold):
             f"this cache is unusable: a write could not be finished or undone ({cause!r}). "
             "A key's hash and comparison must keep working until its transaction has ended"
         )
-
-        def refuse() -> None:
-            raise RuntimeError(complaint)
-
+        refuse = functools.partial(_refuse, complaint)
         while (edit := self.log.last) is not None:
             edit.table.check, self.log.last = refuse, edit.earlier
             self.log.garbage.append(edit)
@@ -241,6 +243,10 @@ class Transaction(Hold):
 def open_blocks(seat: Seat) -> list[Transaction]:
     """That thread's transactions, outermost first."""
     return [hold for hold in seat.writes if isinstance(hold, Transaction) and hold.state != CLOSED]
+
+
+def _refuse(complaint: str) -> None:
+    raise RuntimeError(complaint)
 
 
 def _spoil(blocks: list[Transaction]) -> None:

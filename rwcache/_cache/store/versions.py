@@ -12,11 +12,12 @@ from rwcache._cache.store.buckets import Index
 from rwcache._cache.store.entries import Entry, Key, Value
 from rwcache._cache.store.history import Notes
 from rwcache._cache.store.loans import Loan, SplicedLoan
-from rwcache._cache.store.log import Log
+from rwcache._cache.store.log import Edit, Log
 from rwcache._cache.store.ordering import Order
 from rwcache._cache.store.queries import TORN, Query, State
 from rwcache._cache.store.sources import Source
 from rwcache._cache.store.table import Revision, Table
+from rwcache._locking.gil import pace
 
 T = TypeVar("T")
 
@@ -24,20 +25,27 @@ T = TypeVar("T")
 class Version(Notes, Source, State):
     __slots__ = ("_contents", "_loan", "generation", "reference", "revision")
 
-    def __init__(self, log: Log, revision: Revision) -> None:
-        """It is right only if `revision` is still the table's last commit when this returns."""
+    def __init__(self, revision: Revision) -> None:
+        """Only `last_version` can make one that is right."""
         super().__init__(revision.generation, revision.generation)
         self.revision: Final = revision
         self.generation: Final = revision.generation
         self._contents: Final = revision.contents
         self._loan: Loan | None = None  # made for the first loop that needs it
         self.reference: Final = self._contents.history.enlist(self)
+
+    def catch_up(self, log: Log, table: Table) -> Version:
+        """Note what an open write has done so far, or give the version that it keeps itself."""
         edit = log.last
-        while edit is not None and edit.serial > revision.serial:  # those of an open write
+        while edit is not None and edit.serial > self.revision.serial:
             old = edit.old
             if edit.contents is self._contents and old is not None and old.born <= self.generation:
                 self.add(old)
+            if edit.before is not None:
+                kept: Version = edit.before.get(table, self)
+                return kept
             edit = edit.earlier
+        return self
 
     def entry(self, key: Key) -> Entry | None:
         entry = self._contents.entries.get(key)
@@ -72,12 +80,19 @@ class Version(Notes, Source, State):
     def _check_notes(self) -> None:
         """The collector clears weak references before it runs finalisers, which may still read."""
         if self.reference() is None:
-            entries = list(self._contents.entries.values()) + self._noted()
-            if len({entry for entry in entries if entry.born <= self.generation}) != self.size():
+            mine = {entry for entry in self.candidates() if entry.born <= self.generation}
+            if len(mine) != self.size():
                 raise RuntimeError("this version was garbage when the cache was last written")
 
+    def candidates(self) -> list[Entry]:
+        """Each of its entries once or twice, among others that were born later."""
+        return list(self._contents.entries.values()) + self._noted()
+
     def _noted(self) -> list[Entry]:
-        return [entry for notes in self.with_ancestors() for entry in notes.as_added.copy()]
+        noted: list[Entry] = []
+        for notes in self.with_ancestors():
+            noted += notes.as_added
+        return noted
 
     # Loops
 
@@ -100,7 +115,8 @@ class Version(Notes, Source, State):
                 raise
             return None
         missing: dict[Entry, None] = {}
-        for entry in self._noted():
+        for step, entry in enumerate(self._noted()):
+            pace(step)
             now = contents.entries.get(entry.key)
             if now is not None and now.place == entry.place and entry.key in items:
                 items[entry.key] = entry.value
@@ -125,6 +141,13 @@ class Version(Notes, Source, State):
 
     def index(self, name: object) -> Index:
         return self._contents.index(name)
+
+    def index_notes(self) -> None:
+        """Do now what the first lookup would."""
+        for index in self._contents.indexes:
+            if not index.sorted:
+                for notes in self.with_ancestors():
+                    notes.buckets(index)
 
     def order(self, index: Index) -> Order | None:
         return self.revision.orders[index.position] if index.sorted else None
@@ -163,6 +186,26 @@ class Version(Notes, Source, State):
         return list(found)
 
 
+class VersionedLog(Log):
+    """A long write keeps the state before it up to date, so that no reader has to work that out.
+
+    Each checkpoint's edit has those versions, of all the tables that earlier edits have named.
+    """
+
+    __slots__ = ()
+
+    def checkpoint(self, edit: Edit) -> None:
+        tables, earlier = {edit.table}, edit.earlier
+        while earlier is not None and earlier.before is None:
+            tables.add(earlier.table)
+            earlier = earlier.earlier
+        before = {} if earlier is None or earlier.before is None else earlier.before.copy()
+        for table in tables:
+            version = before[table] = before.get(table) or last_version(self, table)
+            version.index_notes()
+        edit.before = before
+
+
 def last_version(log: Log, table: Table) -> Version:
     """The table's last committed state, at once."""
     while True:
@@ -171,9 +214,9 @@ def last_version(log: Log, table: Table) -> Version:
         version: Version | None = None if reference is None else reference()
         if version is not None:
             return version
-        version = Version(log, revision)
-        if log.last_commit(table) is revision:
-            revision.version = version.reference
+        version = Version(revision).catch_up(log, table)
+        if log.last_commit(table) is version.revision:
+            version.revision.version = version.reference
             return version
 
 

@@ -13,6 +13,14 @@ from rwcache._cache.store.versions import Version, last_serial, last_versions
 from rwcache._cache.wakeups import Bells, ring
 from rwcache._cache.watching.watchers import Keys, Watcher
 from rwcache._locking.atomic import exclusively
+from rwcache._locking.gil import pace
+
+# What a commit's version keeps alive, as so many changes would: for each table that has changed,
+# and for each of its sorted indexes, whose nodes on the way to each change were copied.
+_VERSION: Final = 4
+_PATH: Final = 6
+_LEAVES: Final = 3
+_FREE_VERSIONS: Final = 100  # these take too little to matter, so a small limit counts only changes
 
 
 class Batch:
@@ -35,11 +43,11 @@ class Batch:
         self.changes = changes  # without any, only time has passed
         self.generation = 0  # of the first table
         self.versions: list[Version] | None = None
-        self.moment = time.time()  # read under the mutex, so the moments come in order
+        self.moment = 0.0  # a `time.time()`, read under the mutex so that they come in order
         self.merged = False
         self.is_shared = True  # other watchers have the same dicts
         self.is_whole = True  # false while a commit is being merged into it
-        self.weight = _weight_of(changes)
+        self.weight = 0
 
 
 class Backlog(Watcher):
@@ -88,46 +96,75 @@ class Backlog(Watcher):
         return edit is not None and edit.serial <= min(self._log.serial, self.ends_at)
 
     def undelivered(self) -> int:
-        return exclusively(self._waiters.records_mutex, lambda: self._weight + self.in_hand)
+        return exclusively(self._waiters.records_mutex, self._undelivered)
+
+    def _undelivered(self) -> int:
+        return 0 if self.dropped else self._weight + self.in_hand
 
     def hear(self, commit: Committed) -> None:
-        exclusively(self._waiters.records_mutex, self._put, commit)
-        if self.bells:
-            ring(self.bells)
+        """What takes long is done outside the mutex, for which an event loop may be waiting."""
+        if self._wants(commit.serial):
+            changes = [_of_keys(commit.changes(table), self.keys) for table in self.tables]
+            batch = Batch(commit.serial, changes)
+            batch.generation, batch.merged = self.tables[0].revision.generation, commit.merged
+            if self._with_versions:
+                batch.versions = last_versions(self._log, self.tables)
+            last = exclusively(self._waiters.records_mutex, self._put, batch)
+            if last is not None:
+                self._merge(last, batch)
+        super().hear(commit)
 
-    def _put(self, commit: Committed) -> None:
-        if not self.latest < commit.serial <= self.ends_at or self.dropped:
-            return
-        changes = [_of_keys(commit.changes(table), self.keys) for table in self.tables]
-        batch = Batch(commit.serial, changes)
-        batch.generation, batch.merged = self.tables[0].revision.generation, commit.merged
-        if self._with_versions:
-            batch.versions = last_versions(self._log, self.tables)
-        last = self._batches[-1] if self._batches else None
-        if last is not None and (self._weight + batch.weight > self._limit or not last.is_whole):
-            self._merge(last, batch)
-        else:  # there is no call in these three lines, so no signal handler can part them
-            self.latest = batch.serial
-            self._weight += batch.weight
-            self._batches += (batch,)
+    def _wants(self, serial: int) -> bool:
+        return self.latest < serial <= self.ends_at and not self.dropped
+
+    def _put(self, batch: Batch) -> Batch | None:
+        """If the backlog is full, return the batch to merge it into."""
+        batches = self._batches
+        if not self._wants(batch.serial):
+            return None
+        if batches and (self._weight >= self._limit or not batches[-1].is_whole):
+            batches[-1].is_whole, self.has_overflowed = False, True
+            return batches[-1]
+        batch.moment, batch.weight = time.time(), self._weigh(batch.changes)
+        # There is no call in these three lines, so no signal handler can part them.
+        self.latest = batch.serial
+        self._weight += batch.weight
+        batches += (batch,)
+        return None
+
+    def _weigh(self, changes: list[Changes]) -> int:
+        """In changes. Even a commit that changed nothing takes room."""
+        weight, counts_versions = 0, self._with_versions and len(self._batches) > _FREE_VERSIONS
+        for at, of_table in enumerate(changes):
+            weight += len(of_table)
+            if counts_versions and of_table:
+                trees = sum(index.sorted for index in self.tables[at].contents.indexes)
+                weight += _VERSION + trees * (_PATH + _LEAVES * len(of_table))
+        return max(weight, 1) + (len(changes) // 4 if counts_versions else 0)
 
     def _merge(self, last: Batch, batch: Batch) -> None:
         """If this is cut short, the writer repeats it."""
-        self._log.garbage.append(last.versions)
+        self._log.garbage += [last, last.versions]
         if last.is_shared:
             last.changes, last.is_shared = [changes.copy() for changes in last.changes], False
-        last.is_whole, self.has_overflowed = False, True
+        if last.serial != batch.serial:
+            for at, known in enumerate(last.changes):
+                for step, (key, change) in enumerate(batch.changes[at].items()):
+                    pace(step)
+                    known[key] = (known.get(key, change)[0], change[1])
+            last.serial = batch.serial
         for at, known in enumerate(last.changes):
-            for key, change in batch.changes[at].items():
-                known[key] = (known.get(key, change)[0], change[1])
-        last.serial, last.generation, last.versions = batch.serial, batch.generation, batch.versions
-        last.moment, last.merged, last.is_whole, self.latest = batch.moment, True, True, last.serial
-        for at, known in enumerate(last.changes):
-            for key, change in batch.changes[at].items():
-                if change[1] is None and known[key][0] is None:
+            for step, (key, change) in enumerate(batch.changes[at].items()):
+                pace(step)
+                if change[1] is None and known.get(key) == (None, None):
                     del known[key]
-        weight = _weight_of(last.changes)
+        exclusively(self._waiters.records_mutex, self._end_merge, last, batch)
+
+    def _end_merge(self, last: Batch, batch: Batch) -> None:
+        weight, last.moment = self._weigh(last.changes), time.time()
+        last.generation, last.versions = batch.generation, batch.versions
         self._weight, last.weight = self._weight + weight - last.weight, weight
+        last.merged, last.is_whole, self.latest = True, True, last.serial
 
     def take(self) -> Batch:
         """Return the next batch. Asking shows that the consumer has dealt with the last one."""
@@ -138,10 +175,13 @@ class Backlog(Watcher):
 
     def _take(self) -> Batch:
         if (batch := self.taken) is None:
-            has_one = bool(self._batches) and self._batches[0].is_whole
-            batch = self._batches[0] if has_one else Batch(self._last_taken, [])
-            if has_one:  # from here on there is no call, so a signal handler cannot lose it
-                del self._batches[0]
+            batches = self._batches
+            if batches and batches[0].is_whole:
+                batch = batches[0]  # from here on there is no call, so no signal handler loses it
+                del batches[0]
+            else:  # the clock stands still for a consumer that must first hear of a merge
+                batch = Batch(self._last_taken, [])
+                batch.moment, batch.is_whole = time.time(), not batches
             self.taken, self.delivered, self._last_taken = batch, self._last_taken, batch.serial
             self._weight, self.in_hand = self._weight - batch.weight, batch.weight
         return batch
@@ -161,11 +201,12 @@ class Backlog(Watcher):
         exclusively(self._waiters.records_mutex, self._clear)
         ring(self.delivery_bells)
 
-    def _clear(self) -> list[Batch]:
-        """Return the garbage, so that its finalisers run outside the mutex."""
-        garbage = list(self._batches)
-        self._batches.clear()
-        self._weight = self.in_hand = 0
+    def _clear(self) -> collections.deque[Batch]:
+        """Return the garbage, so that its finalisers run outside the mutex.
+
+        The old queue stays as it is: this may be a signal handler, inside a method that uses it.
+        """
+        garbage, self._batches = self._batches, collections.deque()
         return garbage
 
     def end_in_child(self) -> bool:
@@ -179,12 +220,9 @@ def _of_keys(changes: Changes, keys: Keys) -> Changes:
     if keys is None:
         return changes
     fewer = keys if len(keys) < len(changes) else changes
-    return {key: changes[key] for key in fewer if key in changes and key in keys}
-
-
-def _weight_of(changes: list[Changes]) -> int:
-    """Even a commit that changed nothing takes room."""
-    weight = 0
-    for of_table in changes:
-        weight += len(of_table)
-    return weight or min(len(changes), 1)
+    found: Changes = {}
+    for step, key in enumerate(fewer):
+        pace(step)
+        if key in changes and key in keys:
+            found[key] = changes[key]
+    return found

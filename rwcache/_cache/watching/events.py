@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 from rwcache._cache.store.entries import Entry
@@ -60,20 +60,22 @@ class Commit(Generic[E]):
 class Narrator(Generic[E]):
     """Turns one table's changes into events, on the consumer's thread.
 
-    A moment is a `time.time()`.
+    A moment is a `time.time()`. The methods give None for a step of work that has no event, so
+    that an event loop can pause between any two steps.
     """
 
     needs_start = False
     ask_every = math.inf  # how soon, in seconds, `wait_for` notices what only the clock has changed
 
-    def start(self, items: Mapping[Any, Any], moment: float) -> None:
-        """`items` is what the consumer is taken to know already."""
+    def start(self, known: Iterable[Entry], moment: float) -> Iterable[None]:
+        """`known` is what the consumer is taken to know already."""
+        return ()
 
-    def pass_time(self, moment: float, merged: Changes) -> Iterable[E]:
+    def pass_time(self, moment: float, merged: Changes) -> Iterable[E | None]:
         """What the clock alone did until then. It cannot tell for the keys of a merged batch."""
         return ()
 
-    def events(self, changes: Changes, merged: bool) -> Iterable[E]:
+    def events(self, changes: Changes, merged: bool) -> Iterable[E | None]:
         raise NotImplementedError
 
     def patience(self) -> float:
@@ -82,7 +84,7 @@ class Narrator(Generic[E]):
 
 
 class CacheNarrator(Narrator[CacheEvent[Any, Any]]):
-    def events(self, changes: Changes, merged: bool) -> Iterator[CacheEvent[Any, Any]]:
+    def events(self, changes: Changes, merged: bool) -> Iterator[CacheEvent[Any, Any] | None]:
         for key, (old, new) in changes.items():
             if old and not new:
                 yield CacheEvent(EventKind.REMOVED, key, old.value, old.value, merged)
@@ -90,6 +92,8 @@ class CacheNarrator(Narrator[CacheEvent[Any, Any]]):
                 yield CacheEvent(EventKind.ADDED, key, new.value, None, merged)
             elif old and new and not _is_same(old, new):
                 yield CacheEvent(EventKind.CHANGED, key, new.value, old.value, merged)
+            else:
+                yield None
 
 
 def _is_same(old: Entry, new: Entry) -> bool:

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import collections
+import math
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from rwcache._cache.store import queries
 from rwcache._cache.store.access import Tables
-from rwcache._cache.store.entries import Entry
-from rwcache._cache.store.loans import KEYS
+from rwcache._cache.store.entries import PLACE, Entry
 from rwcache._cache.store.log import Changes
 from rwcache._cache.store.versions import Version, last_serial
-from rwcache._cache.wakeups import wait_until, wait_until_async
+from rwcache._cache.wakeups import end_of_slice, wait_until, wait_until_async
 from rwcache._cache.watching.backlog import Backlog, Batch
 from rwcache._cache.watching.events import Narrator
 from rwcache._cache.watching.watchers import Keys
+from rwcache._locking import primitives
 
 C = TypeVar("C")
+T = TypeVar("T")
 
 MAX_BACKLOG = 100_000
 _UNTIL_TOLD = 0.001  # seconds; a last commit that is for other keys rings no bell
 
 Events = list[tuple[Any, ...]]  # for each table
+Ready = collections.deque[C]
 
 
 class Stream(Generic[C]):
@@ -47,7 +49,7 @@ class Stream(Generic[C]):
         source.check_usable()
         source.refuse_inside_write("watch or subscribe")
         self.source, self._narrators, self._make, self._initial = source, narrators, make, initial
-        self.ready: collections.deque[C] = collections.deque()
+        self.ready: Ready[C] = collections.deque()
         self.backlog = Backlog(source, keys, with_versions)
         moment, versions = time.time(), self.backlog.begin(max_backlog)
         if (ending := self.backlog.ending()) is not None:
@@ -58,6 +60,8 @@ class Stream(Generic[C]):
         self._last.versions = versions if with_versions else None
         needs_start = initial or any(narrator.needs_start for narrator in narrators)
         self._start = versions if needs_start else None
+        self._telling: Iterator[None] | None = None  # a batch whose events are half made
+        self._pause_at = math.inf
         if initial:
             self.backlog.in_hand = sum(map(Version.size, versions)) if keys is None else len(keys)
 
@@ -69,7 +73,8 @@ class Stream(Generic[C]):
     def close(self) -> None:
         """Drop what has not been given out."""
         self.backlog.drop()
-        self.ready, self._start, self._last = collections.deque(), None, Batch(0, [])
+        self.ready, self._last = collections.deque(), Batch(0, [])
+        self._start = self._telling = None
 
     def wait(self, deadline: float) -> bool:
         """Return whether a commit is `ready`, or else the stream is at its end, in time."""
@@ -77,64 +82,105 @@ class Stream(Generic[C]):
         return self._look() or bool(wait_until(bells, self._look, deadline, self._patience))
 
     async def wait_async(self, deadline: float) -> None:
-        if not self._look():
-            await wait_until_async(self.backlog.bells, self._look, deadline, self._patience)
+        if not self._look_briefly():
+            await wait_until_async(self.backlog.bells, self._look_briefly, deadline, self._patience)
 
     def _patience(self) -> float:
+        if self._telling is not None:
+            return 0
         if self.backlog.ended:
             return _UNTIL_TOLD
         return min(narrator.patience() for narrator in self._narrators)
 
-    def _look(self) -> bool:
-        backlog, ready, start, last = self.backlog, self.ready, self._start, self._last
+    def _look_briefly(self) -> bool:
+        return self._look(end_of_slice())
+
+    def _look(self, pause_at: float = math.inf) -> bool:
+        """At `pause_at`, leave the work where it is, for the next look to go on with."""
+        backlog, ready, self._pause_at = self.backlog, self.ready, pause_at
         if backlog.is_untold():
             self.source.lock.sweep()  # its writer may have run out of stack
         has_ended = backlog.dropped or (backlog.ended and not backlog.is_untold())
-        if start is not None and not backlog.dropped:
-            self._tell(self._begin(start, last), ready)
-        while not ready and not backlog.dropped:
-            was_cut_short, batch = backlog.taken is not None, backlog.take()
-            is_due = batch.changes or not has_ended  # the clock stops with the last commit
-            self._tell(self._narrate(batch, last) if is_due else iter(()), ready)
-            if not (batch.changes or was_cut_short):
+        while not backlog.dropped and (self._telling or not ready):
+            is_last, start, last = False, self._start, self._last
+            if (telling := self._telling) is None and start is not None:
+                telling = self._begin(start, last, ready)
+            elif telling is None:
+                was_cut_short, batch = backlog.taken is not None, backlog.take()
+                is_last = not (batch.changes or was_cut_short)
+                # The clock stops with the last commit.
+                is_due = batch.changes or (batch.is_whole and not has_ended)
+                telling = self._narrate(batch, last, ready) if is_due else iter(())
+            if not self._tell(telling) and not backlog.dropped:
+                return False
+            if is_last:
                 break
         if backlog.dropped:
             ready.clear()
-        return bool(ready) or has_ended
+            self._telling = None
+        return bool(ready) or has_ended or backlog.dropped
 
-    def _tell(self, commits: Iterator[C], ready: collections.deque[C]) -> None:
+    def _tell(self, telling: Iterator[None]) -> bool:
+        """Return whether it has come to its end."""
         try:
-            ready += commits
-            self._start = self.backlog.taken = None
+            for _pause in telling:
+                self._telling = telling
+                return False
+            self._telling = self._start = self.backlog.taken = None
+            return True
         except BaseException:
             self.close()  # a commit may be half told, and must not be skipped in silence
             raise
 
-    def _begin(self, versions: list[Version], last: Batch) -> Iterator[C]:
+    # These generators yield only to pause.
+
+    def _gather(self, steps: Iterable[T | None]) -> Generator[None, None, tuple[T, ...]]:
+        found = []
+        for step in steps:
+            if step is not None:
+                found.append(step)
+            if self._pause_at != math.inf and primitives.now() > self._pause_at:
+                yield
+        return tuple(found)
+
+    def _begin(self, versions: list[Version], last: Batch, ready: Ready[C]) -> Iterator[None]:
         events = []
         for narrator, version in zip(self._narrators, versions, strict=True):
-            entries = self._entries(version) if self._initial or narrator.needs_start else []
-            known = {} if self._initial else {entry.key: entry.value for entry in entries}
-            narrator.start(known, last.moment)
-            added: Changes = {entry.key: (None, entry) for entry in entries if self._initial}
-            events.append(tuple(narrator.events(added, False)))
+            entries: Sequence[Entry] = ()
+            if self._initial or narrator.needs_start:
+                entries = yield from self._entries(version)
+            yield from self._gather(narrator.start(() if self._initial else entries, last.moment))
+            added: Changes = {}
+            yield from self._gather(_add_each(entries if self._initial else (), added))
+            events.append((yield from self._gather(narrator.events(added, False))))
         if self._initial:
-            yield self._make(last, events)
+            ready.append(self._make(last, events))
 
-    def _entries(self, version: Version) -> list[Entry]:
-        keys = self.backlog.keys
-        found = map(version.entry, version.ask(queries.loop, KEYS, False) if keys is None else keys)
-        return [entry for entry in found if entry is not None]
+    def _entries(self, version: Version) -> Generator[None, None, Sequence[Entry]]:
+        if (keys := self.backlog.keys) is not None:
+            return (yield from self._gather(map(version.entry, keys)))
+        mine = (it if it.born <= version.generation else None for it in version.candidates())
+        return sorted(dict.fromkeys((yield from self._gather(mine))), key=PLACE)
 
-    def _narrate(self, batch: Batch, last: Batch) -> Iterator[C]:
+    def _narrate(self, batch: Batch, last: Batch, ready: Ready[C]) -> Iterator[None]:
         changes, merged = batch.changes or [{}] * len(self._narrators), batch.merged
-        parts = list(zip(self._narrators, changes, strict=True))
-        events = [tuple(each.pass_time(batch.moment, its if merged else {})) for each, its in parts]
+        parts, events = list(zip(self._narrators, changes, strict=True)), []
+        for narrator, its in parts:
+            steps = narrator.pass_time(batch.moment, its if merged else {})
+            events.append((yield from self._gather(steps)) if steps else ())
         if any(events):
-            yield self._make(last, events)
+            ready.append(self._make(last, events))
         if batch.changes:
-            events = [tuple(each.events(its, merged)) for each, its in parts]
+            events = []
+            for narrator, its in parts:
+                events.append((yield from self._gather(narrator.events(its, merged))))
             if any(events) or merged or self.backlog.keys is None:
-                yield self._make(batch, events)
+                ready.append(self._make(batch, events))
             last.serial, last.generation = batch.serial, batch.generation
             last.versions = batch.versions
+
+
+def _add_each(entries: Iterable[Entry], added: Changes) -> Iterator[None]:
+    for entry in entries:
+        added[entry.key] = (None, entry)
+        yield None

@@ -46,8 +46,13 @@ class Subscription:
         self._begun = 0  # how many events of the commit in hand have gone to the callback
         self._process = os.getpid()
         self._thread = threading.Thread(target=self._run, name="rwcache-subscriber", daemon=True)
-        _running.add(self)
-        self._thread.start()
+        try:
+            _running.add(self)
+            self._thread.start()
+        except BaseException:
+            _running.discard(self)
+            stream.close()
+            raise
 
     @property
     def backlog(self) -> int:
@@ -84,14 +89,19 @@ class Subscription:
         """Deliver what has been committed, for up to `timeout` seconds, and then stop.
 
         What is left then is dropped, with a warning. From the callback itself, it stops at once.
+        Without a timeout, a thread that holds the lock gets a RuntimeError, as from `flush`.
         """
         primitives.check_timeout(timeout)
         stream = self._stream
         if self._process != os.getpid() or sys.is_finalizing():  # the thread is gone
             return
+        must_wait = self._thread.is_alive() and self._thread is not threading.current_thread()
+        if must_wait and (timeout is None or timeout > _A_YEAR):
+            stream.source.refuse_to_wait_if_holding()
+            timeout = None
         stream.end()
-        if self._thread is not threading.current_thread():
-            self._thread.join(None if timeout is None or timeout > _A_YEAR else timeout)
+        if must_wait:
+            self._thread.join(timeout)
         left = 0 if stream.backlog.dropped else self.backlog - self._begun
         stream.close()
         if left > 0:

@@ -113,7 +113,7 @@ class Commits(Generic[C]):
         raise TypeError("a watch cannot be copied or pickled: call watch() again")
 
     def __repr__(self) -> str:
-        state = "closed" if self.closed else f"{self._stream.backlog.undelivered()} changes"
+        state = "closed" if self.closed else f"backlog {self._stream.backlog.undelivered()}"
         return f"<{type(self).__name__}: {state}>"
 
 

@@ -48,7 +48,8 @@ class Watcher:
 
     def hear(self, commit: Committed) -> None:
         """Is called under the lock, and may be called again for the same commit."""
-        ring(self.bells)
+        if self.bells:
+            commit.bells.update(self.bells.copy())
 
     def end(self) -> None:
         """One of its tables will have no more commits."""
@@ -122,7 +123,7 @@ class Watchers:
                     return self._keys_of
                 if (references := self._by_key.get(edit.key)) is not None:
                     found |= references
-            edit = edit.earlier
+            edit = edit.back()
         return found
 
     def _update_keys(self, garbage: list[object]) -> None:
