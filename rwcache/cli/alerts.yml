@@ -4,7 +4,7 @@
 # between them. Any other label, such as `region`, sets deployments apart.
 #
 # `for: 70s` takes two scrapes even if they are a minute apart. While no exporter can tell,
-# OvnExporterDown or OvnDatabaseLost pages, and `keep_firing_for` holds a page until one of them does.
+# an alert about the monitoring pages instead, and `keep_firing_for` holds a page until it does.
 groups:
   - name: rwcache
     interval: 10s
@@ -234,7 +234,7 @@ groups:
             A dead agent may still show as up. Give the exporter --nb, and not --no-ping. To try a
             ping, run: rwcache ping --wait
 
-      # The monitoring itself. The alerts above need 70 s of news without a break, so the next two
+      # The monitoring itself. The alerts above need 70 s of news without a break, so the next three
       # count every 80 s that has one. A scrape that fails again and again is the exporter's fault.
 
       - alert: OvnExporterDown
@@ -260,6 +260,21 @@ groups:
         annotations:
           summary: No exporter can follow OVN's Southbound database
           description: "Trouble may go unnoticed meanwhile. For the cause, run: rwcache check"
+
+      # Faults that take turns keep resetting the clocks of those two. This one's runs on, and is a
+      # little shorter than the time for which a page is held.
+      - alert: OvnOutOfSight
+        expr: |
+          min_over_time(ovn:in_sight[80s]) == 0
+          unless ignoring (alertname, alertstate, severity)
+            ALERTS{alertname=~"OvnExporterDown|OvnDatabaseLost", alertstate="firing"}
+        for: 4m50s
+        keep_firing_for: 4m
+        labels:
+          severity: critical
+        annotations:
+          summary: The exporter and its connection to OVN's Southbound database fail by turns
+          description: "Trouble may go unnoticed meanwhile. To look yourself, run: rwcache check"
 
       - alert: OvnExporterDegraded
         expr: |

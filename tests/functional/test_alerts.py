@@ -279,6 +279,10 @@ INCIDENTS = {
     .exporter_crashes_again_and_again(10, 20)
     .scraped_every(15)
     .gives(Page("OvnExporterDown", 14.5, 19.9)),
+    "the exporter and the database fail by turns": Incident()
+    .southbound_lost(10, 16)
+    .scrapes_fail(12, 14)
+    .gives(Page("OvnOutOfSight", 15, 16), Page("OvnDatabaseLost", 16.5, 16.9)),
     "northd is lost, and the exporter restarts too often to time it": Incident()
     .northd_lost(10, 20)
     .sets("ovn_northd_wait_seconds", 30, 10, 20)
@@ -422,7 +426,7 @@ LOOPS = {
     "one scrape in five fails": (15, {"scrapes_fail": 15, "works": 60}),
     "every other scrape fails": (60, {"scrapes_fail": 60, "works": 60}),
     "it loads slowly, and soon crashes": (15, {"scrapes_fail": 30, "loading": 30, "works": 60}),
-    "it crashes while it loads": (60, {"scrapes_fail": 60, "loading": 60}),
+    "it crashes while it loads": (60, {"scrapes_fail": 120, "loading": 120}),
     "the database comes and goes": (15, {"southbound_lost": 15, "works": 60}),
     "it crashes without a database": (60, {"southbound_lost": 180, "scrapes_fail": 60}),
     "its target comes and goes": (15, {"target_vanishes": 30, "works": 45}),
@@ -524,4 +528,19 @@ def test_a_page_names_what_is_stranded_now_and_quotes_the_hosts_name(tmp_path):
         },
     }
     tests = [{"eval_time": "4m", "alertname": "OvnAgentDown", "exp_alerts": [expected]}]
+    judge(tmp_path, {"interval": "1m", "input_series": series, "alert_rule_test": tests})
+
+
+@pytest.mark.parametrize(("count", "words"), [(1, "1 router"), (1200, "1200 routers")])
+def test_the_page_for_routers_counts_them(count, words, tmp_path):
+    incident = Incident("a", "b").sets("ovn_routers_unserved", count, 0)
+    annotations = {
+        "summary": f"No chassis holds the gateway of {words}",
+        "description": "Start a gateway that has the external network, or schedule the routers "
+        "on one. To see which they are, run: rwcache check --verbose",
+    }
+    labels = {"job": "rwcache", "severity": "critical"}
+    expected = [{"exp_labels": labels, "exp_annotations": annotations}]
+    tests = [{"eval_time": "2m", "alertname": "OvnRouterUnserved", "exp_alerts": expected}]
+    series = list(incident.series(60, {"job": "rwcache"}, 2))
     judge(tmp_path, {"interval": "1m", "input_series": series, "alert_rule_test": tests})
