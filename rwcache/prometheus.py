@@ -1,6 +1,5 @@
 """Collectors for prometheus-client, which comes with the `prometheus` extra."""
 
-import dataclasses
 import time
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -10,8 +9,8 @@ from prometheus_client.registry import Collector
 from rwcache import Agent, RWLock
 from rwcache._terminal import printable
 from rwcache.ovn import ForkedError, Site, Status, UnreachableError
-from rwcache.ovn._admin.lookout import Lookout, Report
-from rwcache.ovn._connect import parts_of
+from rwcache.ovn._admin import Look, Lookout
+from rwcache.ovn._connect import admin_of
 
 __all__ = ["LockCollector", "SiteCollector"]
 
@@ -21,63 +20,50 @@ _PATIENCE = 5.0  # of a scrape with the database; Prometheus gives up after 10 s
 class SiteCollector(Collector):
     """A site's agents, its hosts in trouble, and the state of its feed. A scrape holds no lock.
 
-    `site` may be None, and be assigned later: until then, the feed shows as not connected. With
-    `expect_nb`, a site that has no Northbound database shows as having lost it.
+    To serve metrics before the database answers, make the site with `wait=False`.
 
     A scrape asks the database what the hosts strand if an agent has come, gone or changed state,
     or the last answer is 30 s old. It opens a socket for that, and waits 5 s at most. A
     `CollectorRegistry` takes only one of these collectors.
     """
 
-    def __init__(self, site: Site | None, *, expect_nb: bool = False) -> None:
-        self.site = site
-        self._expect_nb = expect_nb
+    def __init__(self, site: Site) -> None:
+        if not isinstance(site, Site):
+            raise TypeError(f"site must be a Site, as from connect(wait=False), not {site!r}")
+        self._site = site
+        self._lookout = Lookout(admin_of(site))
 
     @property
-    def site(self) -> Site | None:
-        return self._watched[0] if self._watched else None
-
-    @site.setter
-    def site(self, site: Site | None) -> None:
-        if site is None:
-            self._watched: tuple[Site, Lookout] | None = None
-        else:
-            parts = parts_of(site)
-            self._watched = site, Lookout(site.status, parts.source.health, parts.southbound)
+    def site(self) -> Site:
+        return self._site
 
     def describe(self) -> Iterable[Metric]:
         return [*_feed_metrics(None), *_host_metrics(None), *_agent_metrics((), None)]
 
     def collect(self) -> Iterable[Metric]:
-        if (watched := self._watched) is None:
-            return self.describe()
-        site, lookout = watched
         try:
-            agents = list(site.agents.version())
+            agents = list(self._site.agents.version())
         except (ForkedError, UnreachableError):
             agents = []
         # The exporter looks every second, so there a scrape never waits for the database.
-        lookout.look(_PATIENCE, unless_within=2.0)
-        if report := lookout.report:
-            health = report.health
+        self._lookout.renew(_PATIENCE, unless_within=2.0)
+        if look := self._lookout.latest:
+            health = look.health
             down = [agent for agent in map(health.agent, health.unlisted) if not agent.alive]
-            listed = {agent.id for agent in agents} if down else ()  # the report may be older
+            listed = {agent.id for agent in agents} if down else ()  # the look may be older
             agents += (agent for agent in down if agent.id not in listed)
         # The status comes second. Read first, it could be older than an agent's counter.
-        status = site.status()
-        if self._expect_nb and status.nb_connected is None:
-            status = dataclasses.replace(status, nb_connected=False)
+        status = self._site.status()
         return [
             *_feed_metrics(status),
-            *_host_metrics(report),
+            *_host_metrics(look),
             *_agent_metrics(agents, status.nb_cfg),
         ]
 
 
 def lookout_of(collector: SiteCollector) -> Lookout:
     """For the exporter, whose status page shows what its metrics do."""
-    assert collector._watched is not None
-    return collector._watched[1]
+    return collector._lookout
 
 
 class LockCollector(Collector):
@@ -160,6 +146,11 @@ def _feed_metrics(status: Status | None) -> list[Metric]:
             status.northd_behind if status and status.connected else None,
         ),
         _gauge(
+            "ovn_northd_wait_seconds",
+            "How long the oldest ping that ovn-northd has not passed on has waited.",
+            status.northd_wait if status and status.connected else None,
+        ),
+        _gauge(
             "ovn_answers_off",
             "1 if enable_chassis_nb_cfg_update=false keeps controllers from answering pings.",
             status.answers_off if status and status.nb_cfg is not None else None,
@@ -167,17 +158,27 @@ def _feed_metrics(status: Status | None) -> list[Metric]:
     ]
 
 
-def _host_metrics(report: Report | None) -> list[Metric]:
+def _host_metrics(look: Look | None) -> list[Metric]:
     """Of the hosts, only one in trouble has samples."""
     meaning = "Time since the hosts in trouble, and what they strand, were last worked out."
-    age = _gauge("rwcache_hosts_age_seconds", meaning, report.age if report else None)
+    age = _gauge("rwcache_hosts_age_seconds", meaning, look.age if look else None)
     meaning = "Logical switches and routers in the Southbound database."
-    datapaths = _gauge("ovn_datapaths", meaning, report.datapaths if report else None)
+    datapaths = _gauge("ovn_datapaths", meaning, look.datapaths if look else None)
+    unserved_routers = _gauge(
+        "ovn_routers_unserved",
+        "Routers that need a gateway and have none, with no host known as the cause.",
+        len(look.judgment.unserved_routers) if look else None,
+    )
+    unserved_ports = _gauge(
+        "ovn_external_ports_unserved",
+        "External ports that have no chassis, though a live gateway has their network.",
+        len(look.judgment.unserved_external_ports) if look else None,
+    )
     kinds = GaugeMetricFamily(
         "ovn_host_trouble", "1 for a host in trouble of this kind.", labels=["host", "kind"]
     )
     ports = GaugeMetricFamily(
-        "ovn_host_stranded_ports", "Ports that no other chassis can serve.", labels=["host"]
+        "ovn_host_stranded_ports", "Running ports that the host does not serve.", labels=["host"]
     )
     routers = GaugeMetricFamily(
         "ovn_host_stranded_routers", "Routers with no other gateway.", labels=["host"]
@@ -187,14 +188,14 @@ def _host_metrics(report: Report | None) -> list[Metric]:
         "When this summary of the host's trouble was last true.",
         labels=["host", "summary"],
     )
-    if report is not None:
-        for each in report.troubles:
+    if look is not None:
+        made_at = time.time() - look.age
+        for each in look.judgment.troubles:
             kinds.add_metric([each.host, each.kind.value], 1)
             ports.add_metric([each.host], len(each.impact.stranded_ports))
             routers.add_metric([each.host], len(each.impact.stranded_routers))
-            summary = printable(each.summary(report.health))
-            summaries.add_metric([each.host, summary], time.time() - report.age)
-    return [age, datapaths, kinds, ports, routers, summaries]
+            summaries.add_metric([each.host, printable(each.summary)], made_at)
+    return [age, datapaths, unserved_routers, unserved_ports, kinds, ports, routers, summaries]
 
 
 def _agent_metrics(agents: Iterable[Agent], nb_cfg: int | None) -> list[Metric]:

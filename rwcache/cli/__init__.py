@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from rwcache._terminal import printable, stop_printing
 from rwcache.cli import _arguments
-from rwcache.cli._plugin import State, report
+from rwcache.cli._plugin import Severity, report
 
 __all__ = ["main"]
 
@@ -76,6 +76,6 @@ def _run(arguments: Namespace) -> int:
 
 def _fail(command: str | None, message: str, program: str = "rwcache") -> NoReturn:
     if command == "check":
-        sys.exit(report(State.UNKNOWN, message))
+        sys.exit(report(Severity.UNKNOWN, message))
     print(f"{program}: error: {printable(message)}", file=sys.stderr)
     sys.exit(2)

@@ -72,7 +72,7 @@ def _parser() -> _Parser:
     add("name", metavar="NAME", help="a host, a chassis or an agent's id")
     add("--format", choices=("text", "json"), default="text")
 
-    _add_check(command("check", "judge the agents in one line, as a monitoring plugin"))
+    _add_check(command("check", "judge the hosts in one line, as a monitoring plugin"))
 
     add = command("watch", "print the agents, and then changes as they happen").add_argument
     add("--format", choices=("text", "json"), default="text")
@@ -92,7 +92,7 @@ def _parser() -> _Parser:
     add = command("delete", "remove agents, and tell Neutron").add_argument
     add("ids", nargs="+", metavar="ID", help="an agent's id; an unknown one is no error")
     add("--dry-run", action="store_true", help="only say what would go, and what it carries")
-    add("--force", action="store_true", help="also a chassis that ports or routers depend on")
+    add("--force", action="store_true", help="also a chassis that is in use")
 
     add = command("prune", "list, or remove, the chassis that have long been down").add_argument
     add(
@@ -216,7 +216,7 @@ def _add_check(parser: _Parser) -> None:
         "--critical",
         type=_values.threshold,
         metavar="N[%]",
-        help="critical if more than this are down (default: 0, or no limit with --warning)",
+        help="critical if more than this are down (default: no limit)",
     )
     add(
         "-c",
@@ -225,7 +225,12 @@ def _add_check(parser: _Parser) -> None:
         metavar="N[%]|FILE",
         help="--critical, or with a file --certificate",
     )
-    add("-v", "--verbose", action="count", help="add a line for each agent that is down, with why")
+    add(
+        "-v",
+        "--verbose",
+        action="count",
+        help="add a line for each host in trouble, and for each unserved router or external port",
+    )
     _add_version(parser)
     add(
         "--min-agents",
@@ -244,9 +249,9 @@ def _add_check(parser: _Parser) -> None:
     add(
         "--northd-wait",
         type=_values.seconds,
-        default=5.0,
+        default=15.0,
         metavar="S",
-        help="critical if ovn-northd stays behind for this long (default: 5)",
+        help="critical if a ping waits this long for ovn-northd (default: 15)",
     )
 
 

@@ -10,8 +10,9 @@ from typing import Any
 
 from rwcache import AgentEvent, EventKind
 from rwcache._agents.liveness import behind
-from rwcache.cli import _control_plane, _output, _pinging, _selection, _settings
-from rwcache.ovn._connect import parts_of
+from rwcache.cli import _output, _pinging, _selection, _settings
+from rwcache.cli._fault_log import FaultLog
+from rwcache.ovn._connect import admin_of
 from rwcache.ovn.sandbox import Sandbox
 
 _TICK = 0.25
@@ -20,9 +21,10 @@ _TICK = 0.25
 def agents(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=arguments.ping)
     with settings.connect() as site:
+        admin = admin_of(site)
         if arguments.ping:
-            _pinging.refresh_liveness(site, settings)
-        status, health = site.status(), parts_of(site).source.health()
+            _pinging.refresh_liveness(admin, settings)
+        status, health, faults = site.status(), admin.health(), admin.faults()
     everyone = health.agents()
     found, missing, loose_matches = _selection.select(everyone, arguments)
     records = [agent.as_dict() for agent in found]
@@ -37,10 +39,10 @@ def agents(arguments: Namespace) -> int:
     for match in loose_matches:
         _output.note(match)
     if everyone and not arguments.ping:
-        if status.answers_off:
-            _output.note(_control_plane.ANSWERS_OFF)
-        elif stale := _control_plane.no_recent_ping(health):
-            _output.note(f"{stale}, so a dead one may still show as alive; try --ping")
+        if faults.answers_off:
+            _output.note(faults.answers_off)
+        elif faults.no_answers:
+            _output.note(f"{faults.no_answers}; try --ping")
     if arguments.check and missing:
         _output.note(f"{missing}, so the check fails")
         return 1
@@ -54,7 +56,7 @@ def watch(arguments: Namespace) -> int:
     events: queue.Queue[AgentEvent] = queue.Queue(1)
     settings = _settings.resolve(arguments, pings=arguments.ping)
     with settings.connect(ping_every=settings.pinging(arguments.ping)) as site:
-        faults = _control_plane.FaultLog(site)
+        faults = FaultLog(admin_of(site))
         subscription = site.agents.subscribe(events.put, initial=True)
         connected = True
         try:
@@ -85,7 +87,7 @@ def ping(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=True)
     with settings.connect() as site:
         wait = arguments.wait
-        attempt, held_up, silent = _pinging.send_ping(site, settings, wait=wait)
+        attempt, held_up, silent = _pinging.send_ping(admin_of(site), settings, wait=wait)
     what = "pinged" if attempt.sent else "not pinged" if held_up else "somebody has just pinged"
     print(f"{what}: nb_cfg is {attempt.nb_cfg}")
     return int(wait and (held_up or bool(silent)))

@@ -4,52 +4,61 @@ from argparse import Namespace
 
 from rwcache._terminal import printable
 from rwcache.cli import _output, _selection, _settings
-from rwcache.ovn._admin import inventory, usage, words
-from rwcache.ovn._admin.inventory import Chassis
-from rwcache.ovn._connect import parts_of
-from rwcache.ovn._site.health import Health
+from rwcache.ovn._admin import Look, words
+from rwcache.ovn._connect import admin_of
 
 
 def delete(arguments: Namespace) -> int:
     with _settings.resolve(arguments).connect() as site:
-        source, _, southbound = parts_of(site)
-        health = source.health()
-
-        def survives(name: str) -> bool:
-            return health.is_alive(name) and name not in arguments.ids
-
-        with southbound.reader() as reader:
-            everyone = inventory.read_chassis(reader)
-        known = {*health.all_nodes(), *(chassis.name for chassis in everyone)}
-        # All are judged first: two gateways that go together cannot stand in for each other.
-        usages = usage.of(southbound, arguments.ids, survives)
-        status = 0
+        look = admin_of(site).look(arguments.ids)
+        judgment, status = look.judgment, 0
         for key in arguments.ids:
-            impact = usages[key].impact
-            if impact.is_in_use and not arguments.force:
-                _output.note(f"keeping {key}: {usage.why_kept(impact)}; --force deletes it anyway")
+            if (reason := judgment.why_in_use(key)) and not arguments.force:
+                _output.note(f"keeping {key}: {reason}; --force deletes it anyway")
                 status = 1
                 continue
             if arguments.dry_run:
-                found = key in known
+                found = key in judgment.chassis or look.health.node(key) is not None
                 outcome = f"would delete {key}" if found else f"{key} is not there"
             else:
                 found = site.delete_agent(key, force=arguments.force)
                 outcome = f"deleted {key}" if found else f"{key} was not there"
             print(printable(outcome), flush=True)
-            if not found:
-                if not _suggest_ids(key, health, everyone) and not arguments.dry_run:
-                    _output.note(f"Neutron and any exporter have been told to forget {key}")
-            elif carried := words.carried(impact):
-                _output.note(f"{key} {'carries' if arguments.dry_run else 'carried'} {carried}")
+            if key in judgment.chassis:
+                if carried := words.carried(judgment.impact_of(key)):
+                    _output.note(f"{key} {'carries' if arguments.dry_run else 'carried'} {carried}")
+            elif not found:
+                is_explained = any([_say_what_remains(key, look), _suggest_ids(key, look)])
+                if not (is_explained or arguments.dry_run):
+                    _output.note(
+                        "Neutron and any exporter forget only an agent or a host with exactly the "
+                        f"name {key!r}; an alert has that name in its label `host`"
+                    )
     return status
 
 
-def _suggest_ids(name: str, health: Health, everyone: list[Chassis]) -> bool:
+def _say_what_remains(name: str, look: Look) -> bool:
+    """Name what keeps a host that has gone in trouble. Return whether anything does."""
+    judgment = look.judgment
+    gone = {each.host for each in judgment.troubles} & judgment.impacts.keys()
+    hosts = _selection.hosts_called(name, gone - judgment.chassis.keys())
+    for host in sorted(hosts):
+        impact = judgment.impact_of(host)
+        ports = list(dict.fromkeys([*(port.name for port in impact.ports), *impact.stranded_ports]))
+        askers = filter(None, (words.listed(ports, "port"), words.routers(impact.stranded_routers)))
+        _output.note(
+            f"{host} stays in trouble while it is asked for by {' and '.join(askers)}: "
+            "delete or move those, which `rwcache show` lists"
+        )
+    return bool(hosts)
+
+
+def _suggest_ids(name: str, look: Look) -> bool:
     """A host's name deletes nothing: its old chassis and its new one may both have it.
 
     Return whether it is one.
     """
+    health, everyone = look.health, look.judgment.chassis.values()
     hosts = _selection.hosts_called(name, {chassis.host for chassis in everyone})
     for host in sorted(hosts):
         ids = []

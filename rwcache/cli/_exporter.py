@@ -4,22 +4,19 @@ import contextlib
 import errno
 import importlib.resources
 import importlib.util
-import itertools
 import os
 import socket
 import sys
 import time
 from argparse import Namespace
-from typing import NoReturn
 
 from rwcache import ovn
-from rwcache.cli import _control_plane, _http, _output, _settings, _status_page
-from rwcache.ovn._admin.lookout import Lookout
-from rwcache.ovn._connect import parts_of
+from rwcache.cli import _http, _output, _settings, _status_page
+from rwcache.cli._fault_log import FaultLog
+from rwcache.ovn._admin import Admin, Lookout
+from rwcache.ovn._connect import admin_of
 
 _TICK = 1.0
-_PORTS = "Port_Binding"
-_MOST_FOLLOWED = 2000  # stranded ports; a change to any other shows with the next regular look
 
 
 def exporter(arguments: Namespace) -> int:
@@ -34,17 +31,16 @@ def exporter(arguments: Namespace) -> int:
 
     must_ping = bool(arguments.ping)
     settings = _settings.resolve(arguments, pings=must_ping, watches_northd=True, waits=True)
-    tables = {_PORTS: ovn.Table(["chassis", "options", "ha_chassis_group"], where=[])}
     ping_every = settings.pinging(arguments.ping)
-    with settings.connect(ping_every=ping_every, tables=tables, wait=False) as site:
+    with settings.connect(ping_every=ping_every, wait=False) as site:
         registry = prometheus_client.CollectorRegistry()
         prometheus_client.ProcessCollector(registry=registry)
         registry.register(collector := SiteCollector(site))
-        lookout, style = lookout_of(collector), _shipped("status.css")
+        admin, lookout, style = admin_of(site), lookout_of(collector), _shipped("status.css")
         routes = _http.routes(
             metrics=prometheus_client.make_wsgi_app(registry),
-            page=lambda: _status_page.render(_state(site, lookout, settings.nb), style),
-            problem=lambda: _state(site, lookout, settings.nb).problem,
+            page=lambda: _status_page.render(_view(admin, lookout, settings.nb), style),
+            problem=lambda: _problem(admin, lookout),
         )
         host, port = arguments.listen
         try:
@@ -62,7 +58,11 @@ def exporter(arguments: Namespace) -> int:
             address = f"http://{_join(host, server.server_port)}/"
             _output.note(f"serving {address}metrics and the status page {address}")
             _wait_for_the_database(site)
-            _keep_looking(site, lookout)
+            faults = FaultLog(admin, connection=True)
+            while True:
+                lookout.renew()
+                faults.update()
+                time.sleep(_TICK)
         finally:
             server.shutdown()
             server.server_close()
@@ -79,31 +79,16 @@ def _wait_for_the_database(site: ovn.Site) -> None:
             told = problem
 
 
-def _keep_looking(site: ovn.Site, lookout: Lookout) -> NoReturn:
-    """It follows the stranded ports, and no others, to see at once when one is moved or deleted."""
-    faults = _control_plane.FaultLog(site, connection=True)
-    followed: list[str] = []
-    generation = site.tables[_PORTS].generation
-    while True:
-        if generation != (generation := site.tables[_PORTS].generation):
-            lookout.outdate()
-        lookout.look()
-        stranded = lookout.report.stranded_rows() if lookout.report else ()
-        if followed != (followed := list(itertools.islice(stranded, _MOST_FOLLOWED))):
-            site.tables.set_where(_PORTS, [("logical_port", "==", name) for name in followed])
-        faults.update()
-        time.sleep(_TICK)
+def _problem(admin: Admin, lookout: Lookout) -> str:
+    """Why the judgment is missing or old, or ""."""
+    if not (status := admin.status()).connected:
+        return status.problem or "connecting"
+    return lookout.problem or ("" if lookout.latest else "reading the ports")
 
 
-def _state(site: ovn.Site, lookout: Lookout, nb: str | None) -> _status_page.State:
-    status, pings, report = site.status(), parts_of(site).pings, lookout.report
-    problem = lookout.problem or ("" if report else "reading the ports")
-    if not status.connected:
-        problem = status.problem or "connecting"
-    nb_problem = pings.northbound.problem() if pings.northbound else ""
-    health = parts_of(site).source.health()  # the report's may be too old
-    stale = _control_plane.no_recent_ping(health)
-    return _status_page.State(status, report, problem, nb, nb_problem, pings.northd_lag(), stale)
+def _view(admin: Admin, lookout: Lookout, nb: str | None) -> _status_page.View:
+    problem = _problem(admin, lookout)
+    return _status_page.View(admin.status(), admin.faults(), lookout.latest, problem, nb)
 
 
 def _join(host: str, port: int) -> str:

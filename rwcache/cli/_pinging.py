@@ -3,12 +3,11 @@
 import math
 from typing import NamedTuple
 
-from rwcache import ovn
-from rwcache.cli import _control_plane, _output
+from rwcache.cli import _output
 from rwcache.cli._settings import Settings
-from rwcache.ovn._admin import words
-from rwcache.ovn._connect import parts_of
-from rwcache.ovn._site.pings import NORTHD_TIME, Attempt
+from rwcache.ovn._admin import Admin, Faults, words
+from rwcache.ovn._site.northd import NORTHD_TIME
+from rwcache.ovn._site.pings import Attempt
 
 
 class PingOutcome(NamedTuple):
@@ -17,49 +16,41 @@ class PingOutcome(NamedTuple):
     silent: tuple[str, ...]
 
 
-def refresh_liveness(site: ovn.Site, settings: Settings) -> None:
+def refresh_liveness(admin: Admin, settings: Settings) -> None:
     """Give every agent a ping to answer, and say on stderr who or what is to blame for silence."""
-    found = parts_of(site).pings.examine(
-        None, ping=True, timeout=settings.timeout, northd_patience=_northd_patience(settings)
-    )
-    _explain_silence(site, found.lag, found.silent)
+    patience = northd_patience(settings)
+    found = admin.pings.examine(None, ping=True, timeout=settings.timeout, northd_patience=patience)
+    _explain_silence(admin, admin.faults(patience), found.silent)
 
 
-def send_ping(site: ovn.Site, settings: Settings, *, wait: bool) -> PingOutcome:
+def send_ping(admin: Admin, settings: Settings, *, wait: bool) -> PingOutcome:
     """Answers to an earlier ping do not show who is alive now. So `wait` waits for a new one."""
-    source, pings, _ = parts_of(site)
-    before, attempt = source.health(), pings.send()
+    pings, patience = admin.pings, northd_patience(settings)
+    before, attempt = admin.health(), pings.send()
     if wait and not attempt.sent:
         if 1 < attempt.due_in < math.inf:
             _output.note(f"somebody has just pinged; waiting {attempt.due_in:.0f} s for our turn")
-        attempt = pings.send_after(attempt, _northd_patience(settings))
+        attempt = pings.send_after(attempt, patience)
     # A ping that was sent this moment has had no time to get through.
-    lag = wait_for_northd(site, settings) if wait or not attempt.sent else 0
-    held_up = bool(lag) or site.status().answers_off
+    faults = admin.faults(patience, wait=wait or not attempt.sent)
+    held_up = bool(faults.northd or faults.answers_off)
     silent: tuple[str, ...] = ()
     if wait and not held_up:
         silent = pings.answers.wait(attempt.nb_cfg, before, settings.answer_time)
-    _explain_silence(site, lag, silent)
+    _explain_silence(admin, faults, silent)
     return PingOutcome(attempt, held_up, silent)
 
 
-def _explain_silence(site: ovn.Site, lag: int, silent: tuple[str, ...]) -> None:
-    if site.status().answers_off:
-        _output.note(_control_plane.ANSWERS_OFF)
-    if lag:
-        _output.note(_control_plane.northd_behind(lag))
+def northd_patience(settings: Settings) -> float:
+    return min(NORTHD_TIME, settings.timeout)
+
+
+def _explain_silence(admin: Admin, faults: Faults, silent: tuple[str, ...]) -> None:
+    for fault in filter(None, (faults.answers_off, faults.northd)):
+        _output.note(fault)
     if silent:
         _output.note(
-            f"no answer from {words.some_of(silent)}; "
+            f"no answer from {words.some_of(silent, 10)}; "
             "an agent counts as down once its heartbeat is old and it has missed two pings, "
-            f"which are usually {parts_of(site).pings.interval:g} s apart"
+            f"which are usually {admin.pings.interval:g} s apart"
         )
-
-
-def wait_for_northd(site: ovn.Site, settings: Settings) -> int:
-    """Return the pings that ovn-northd is lastingly behind."""
-    return parts_of(site).pings.wait_for_northd(_northd_patience(settings))
-
-
-def _northd_patience(settings: Settings) -> float:
-    return min(NORTHD_TIME, settings.timeout)

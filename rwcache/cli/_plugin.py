@@ -12,7 +12,7 @@ from rwcache._terminal import printable
 _RESERVE = 3.0  # of a time limit, for Python to start and for us to end
 
 
-class State(enum.IntEnum):
+class Severity(enum.IntEnum):
     OK = 0
     WARNING = 1
     CRITICAL = 2
@@ -20,13 +20,13 @@ class State(enum.IntEnum):
 
 
 def report(
-    state: State, summary: str, performance: Sequence[str] = (), details: Sequence[str] = ()
+    severity: Severity, summary: str, performance: Sequence[str] = (), details: Sequence[str] = ()
 ) -> int:
     """Print the one line and any details below it, and return the exit status."""
     data = f" | {' '.join(performance)}" if performance else ""
-    line = f"OVN AGENTS {state.name} - {_inert(summary)}{data}"
+    line = f"OVN AGENTS {severity.name} - {_inert(summary)}{data}"
     print(line, *map(_inert, details), sep="\n", flush=True)
-    return int(state)
+    return int(severity)
 
 
 def _inert(text: str) -> str:
@@ -41,7 +41,7 @@ class TimeLimit:
     """
 
     def __init__(self, seconds: float) -> None:
-        self.overrun = State.UNKNOWN  # what it means if the time runs out now
+        self.overrun = Severity.UNKNOWN  # what it means if the time runs out now
         self._seconds = seconds
         self._deadline = time.monotonic() + seconds - min(_RESERVE, seconds / 4)
         self._timer = threading.Timer(seconds - min(_RESERVE, seconds / 4) / 2, self._give_up)

@@ -7,13 +7,12 @@ from argparse import Namespace
 from rwcache import ovn
 from rwcache._agents.liveness import behind
 from rwcache._terminal import printable
-from rwcache.cli import _control_plane, _output, _pinging, _settings
+from rwcache.cli import _output, _pinging, _settings
 from rwcache.cli._settings import Settings
-from rwcache.ovn._admin import words
+from rwcache.ovn._admin import Admin, words
 from rwcache.ovn._admin.deleting import OutdatedError, RemoveChassis
 from rwcache.ovn._admin.pruning import Candidate, Kept, Pruner
-from rwcache.ovn._admin.southbound import Southbound
-from rwcache.ovn._connect import parts_of
+from rwcache.ovn._connect import admin_of
 from rwcache.ovn._site.health import Health
 from rwcache.ovn.errors import RefusedError
 
@@ -23,14 +22,14 @@ _HEADINGS = ("CHASSIS", "HOST", "LAST HEARTBEAT (UTC)", "PINGS BEHIND", "AGENTS"
 def prune(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, pings=arguments.ping, watches_northd=True)
     with settings.connect() as site:
-        source, _, southbound = parts_of(site)
+        admin = admin_of(site)
         if arguments.ping:
             site.ping(wait=True, timeout=settings.answer_time)
-        if reason := _reason_to_refuse(site, settings) or _no_recent_ping(source.health()):
+        if reason := _reason_to_refuse(admin, settings) or _no_recent_ping(admin):
             _output.note(f"nothing is pruned: {reason}")
             return 1
-        health = source.health()
-        pruner = Pruner(source, southbound, arguments.down_for, force=arguments.force)
+        health = admin.health()
+        pruner = Pruner(admin, arguments.down_for, force=arguments.force)
         # The same command with --yes pings once more, and must not take what we did not list.
         is_rehearsal = arguments.ping and not arguments.yes
         candidates, kept = pruner.choose(health, after_next_ping=is_rehearsal)
@@ -49,25 +48,18 @@ def prune(arguments: Namespace) -> int:
         # have missed were sent just now, their answers are still on the way.
         _output.note(f"waiting {settings.answer_time:g} s in case one answers; Ctrl-C cancels")
         time.sleep(settings.answer_time)
-        return _remove(site, settings, pruner, candidates)
+        return _remove(admin, settings, pruner, candidates)
 
 
-def _reason_to_refuse(site: ovn.Site, settings: Settings) -> str:
+def _reason_to_refuse(admin: Admin, settings: Settings) -> str:
     """Why an agent's silence proves nothing at present, or ""."""
-    lag = _pinging.wait_for_northd(site, settings)
-    status = site.status()
-    if not status.connected:
-        return f"lost {status.remote}: {status.problem}"
-    if status.answers_off:
-        return _control_plane.ANSWERS_OFF
-    if settings.nb is not None and status.northd_behind is None:
-        return "lost the Northbound database, so ovn-northd may be behind"
-    return _control_plane.northd_behind(lag) if lag else ""
+    faults = admin.faults(_pinging.northd_patience(settings), wait=True)
+    return faults.southbound or faults.answers_off or faults.northbound or faults.northd
 
 
-def _no_recent_ping(health: Health) -> str:
+def _no_recent_ping(admin: Admin) -> str:
     """If nobody answers, the fault is likely to lie with the pings or the network."""
-    stale = _control_plane.no_recent_ping(health)
+    stale = admin.faults().no_answers
     return stale and f"{stale}; try --ping"
 
 
@@ -90,25 +82,25 @@ def _list(candidates: list[Candidate], nb_cfg: int) -> None:
             _output.note(f"{node.controller.id} carries {carried}")
 
 
-def _remove(site: ovn.Site, settings: Settings, pruner: Pruner, candidates: list[Candidate]) -> int:
+def _remove(admin: Admin, settings: Settings, pruner: Pruner, candidates: list[Candidate]) -> int:
     for candidate in candidates:
         name = candidate.node.controller.id
-        if reason := _reason_to_refuse(site, settings):
+        if reason := _reason_to_refuse(admin, settings):
             _output.note(f"stopping before {name}: {reason}")
             return 1
         removal = pruner.removal(candidate)
-        if removal and _carry_out(removal, candidate, parts_of(site).southbound):
+        if removal and _carry_out(removal, candidate, admin):
             print(printable(f"removed {name}"), flush=True)
         else:
             _output.note(f"keeping {name}: the database has changed since it was listed")
     return 0
 
 
-def _carry_out(removal: RemoveChassis, candidate: Candidate, southbound: Southbound) -> bool:
+def _carry_out(removal: RemoveChassis, candidate: Candidate, admin: Admin) -> bool:
     name = candidate.node.controller.id
     remedy = f"run `rwcache delete` for {', '.join(candidate.ids)}"
     try:
-        southbound.execute(removal)
+        admin.southbound.execute(removal)
     except OutdatedError:
         return False
     except RefusedError as error:
@@ -117,7 +109,7 @@ def _carry_out(removal: RemoveChassis, candidate: Candidate, southbound: Southbo
         _output.note(f"{name} may be gone without Neutron knowing; if it is gone, {remedy}")
         raise
     try:
-        southbound.announce_deletions(candidate.ids)
+        admin.southbound.announce_deletions(candidate.ids)
     except (ovn.OvnError, KeyboardInterrupt):
         _output.note(f"{name} is gone, but Neutron may not know: {remedy}")
         raise

@@ -3,26 +3,15 @@
 import json
 import shlex
 from argparse import Namespace
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
+from uuid import UUID
 
-from rwcache import ovn
 from rwcache._terminal import printable
-from rwcache.cli import _control_plane, _pinging, _selection, _settings
+from rwcache.cli import _pinging, _selection, _settings
 from rwcache.cli._output import Fields
-from rwcache.ovn._admin import bridges, inventory, words
-from rwcache.ovn._admin.impact import (
-    UNCLAIMED,
-    UNKNOWN_HOST,
-    ExternalPort,
-    Gateway,
-    Impact,
-    is_stranded,
-)
-from rwcache.ovn._admin.inventory import Chassis, Rival
-from rwcache.ovn._admin.survey import is_stale_request, survey
-from rwcache.ovn._admin.words import counted, some_of
-from rwcache.ovn._connect import parts_of
+from rwcache.ovn._admin import Address, Admin, Impact, Judgment, Look, Port, Role, words
+from rwcache.ovn._connect import admin_of
 from rwcache.ovn._site.health import Health
 
 _MOST = 8  # ports or routers in the text, which is for one screen
@@ -31,108 +20,76 @@ _NO_AGENTS = {
     "remote": "none: it is a remote chassis, which another OVN deployment looks after",
     "vtep": "none: it is a hardware VTEP",
 }
+_DROPPED = (
+    "its switch has lost their interfaces, or their VMs have been off since a reboot",
+    "for a VM that is to stay off, run: ovn-sbctl set Port_Binding PORT up=false",
+)
 
 
-class _Report(NamedTuple):
-    name: str
-    agents: list[Fields]
-    chassis: Chassis | None  # None if it has gone
-    impact: Impact
-    missing_networks: list[str]
-    rivals: list[Rival]
-    absence: str  # why there may be no chassis
-    is_stale_request: bool
-
-    @property
-    def stranded(self) -> Impact:
-        if self.is_stale_request:
-            return Impact()
-        return self.impact if self.is_away else self.impact.while_alive
-
-    @property
-    def is_away(self) -> bool:
-        """Whether it has no controller that answers."""
-        if self.chassis is not None and self.chassis.kind != "local":
-            return False
-        return not self.agents or self.agents[0]["state"] == "down"
+class _Facts(NamedTuple):
+    look: Look
+    addresses: dict[str, list[Address]]  # by chassis
+    devices: dict[UUID, tuple[str, str]]  # by port
 
 
 def show(arguments: Namespace) -> int:
     settings = _settings.resolve(arguments, watches_northd=True)
     settings, northbound_problem = settings.without_a_dead_northbound()
     with settings.connect() as site:
-        _wait_for_late_answers(site, settings, arguments.name)
-        reports, guess = _reports(site, arguments.name)
-        faults = _control_plane_faults(site, settings)
-        notes = list(filter(None, (guess, northbound_problem, *faults)))
+        admin = admin_of(site)
+        names, facts = _gather(admin, arguments.name, settings.answer_time)
+        faults = admin.faults(_pinging.northd_patience(settings), wait=True)
+    judgment = facts.look.judgment
+    guess = "" if judgment.chassis.keys() & names else _routers_of_unknown_hosts(judgment, names)
+    if not names:
+        unknown = (
+            f"no host, chassis or agent is called {arguments.name!r}, and no port asks for one"
+        )
+        raise ValueError(f"{unknown}; {guess}" if guess else unknown)
+    notes = list(filter(None, (guess, northbound_problem, *faults)))
     if arguments.format == "json":
-        print(json.dumps({"chassis": list(map(_fields, reports)), "doubts": notes}, indent=2))
+        chassis = [_fields(name, facts) for name in names]
+        print(json.dumps({"chassis": chassis, "doubts": notes}, indent=2))
         return 0
-    paragraphs = [list(_lines(report)) for report in reports]
+    paragraphs = [list(_lines(name, facts)) for name in names]
     if notes:
         paragraphs.append([f"Note: {note}" for note in notes])
     print("\n\n".join("\n".join(map(printable, lines)) for lines in paragraphs))
     return 0
 
 
-def _wait_for_late_answers(site: ovn.Site, settings: _settings.Settings, typed: str) -> None:
-    """As `check` does, so that the two agree."""
-    source, pings, _ = parts_of(site)
-    health = source.health()
-    nodes = health.all_nodes()
-    hosts = _selection.hosts_called(typed, {node.host for node in nodes.values()})
-    ids = [key for key, node in nodes.items() if node.host in hosts or typed in node.ids]
-    pings.examine(ids, ping=False, timeout=settings.answer_time, northd_patience=0)
+def _gather(admin: Admin, typed: str, answer_time: float) -> tuple[list[str], _Facts]:
+    health, hosts = admin.health(), admin.hosts()
+    likely = _called(typed, health, hosts)
+    # As `check` does, so that the two agree.
+    ids = [key for key, node in health.all_nodes().items() if node.controller.id in likely]
+    admin.pings.examine(ids, ping=False, timeout=answer_time, northd_patience=0)
+    look = admin.look(likely)
+    absent = {name: name for name in look.judgment.impacts if name not in look.judgment.chassis}
+    names = _called(typed, health, hosts | absent)
+    ports = (port.uuid for name in names for port in look.judgment.impact_of(name).ports)
+    return names, _Facts(look, admin.addresses(), admin.devices(ports))
 
 
-def _reports(site: ovn.Site, typed: str) -> tuple[list[_Report], str]:
-    """The text warns if some of them are only a guess."""
-    source, _, southbound = parts_of(site)
-    health = source.health()
-    with southbound.reader() as reader:
-        everyone = inventory.read_chassis(reader)
-        networks = bridges.in_use(bridges.read_networks(reader))
-        absent = survey(reader, everyone, (), health.is_alive).absent
-        names = _called(typed, health, everyone, set(absent))
-        impacts = absent | survey(reader, everyone, names, health.is_alive).present
-    by_name = {chassis.name: chassis for chassis in everyone}
-    # Routers ask for a chassis by its own name, which tells nothing of its host once it has gone.
-    guesses = []
-    if by_name.keys().isdisjoint(names):
-        hostless = (name for name, i in absent.items() if not i.ports or name == UNKNOWN_HOST)
-        guesses = sorted(
-            name for name in hostless if absent[name].strands and name not in (*names, UNCLAIMED)
-        )
-    reports = []
-    for name in (*names, *guesses):
-        chassis = by_name.get(name)
-        missing = chassis.lacks(networks) if chassis and chassis.kind == "local" else []
-        rivals = inventory.rivals(chassis, everyone) if chassis else []
-        impact = impacts.get(name, Impact())
-        absence = "" if chassis else words.absence(name, everyone)
-        is_stale = name in absent and is_stale_request(name, impact, everyone)
-        agents = _agents(name, health)
-        reports.append(_Report(name, agents, chassis, impact, missing, rivals, absence, is_stale))
-    if not reports:
-        raise ValueError(
-            f"no host, chassis or agent is called {typed!r}, and no port or router asks for one"
-        )
-    guess = f"the database does not tell whether {some_of(guesses)} belonged to {typed!r}"
-    return reports, guess if guesses else ""
-
-
-def _called(typed: str, health: Health, everyone: list[Chassis], absent: set[str]) -> list[str]:
+def _called(typed: str, health: Health, hosts: dict[str, str]) -> list[str]:
     """An exact match of any kind comes before one that ignores letter case or a domain."""
     owners = {key: node.controller.id for key, node in health.all_nodes().items()}
-    owners |= {chassis.name: chassis.name for chassis in everyone}
-    hosts = {chassis.host for chassis in everyone} | absent
-    if typed in owners or typed in hosts:
-        ids, hosts = {typed} & owners.keys(), {typed}
+    owners |= {name: name for name in hosts}
+    if typed in owners or typed in hosts.values():
+        ids, wanted = {typed} & owners.keys(), {typed}
     else:
         ids = {key for key in owners if key.casefold() == typed.strip().casefold()}
-        hosts = _selection.hosts_called(typed, hosts)
-    names = [*map(owners.__getitem__, sorted(ids)), *(c.name for c in everyone if c.host in hosts)]
-    return list(dict.fromkeys([*names, *sorted(hosts & absent)]))
+        wanted = _selection.hosts_called(typed, set(hosts.values()))
+    on_hosts = (name for name, host in hosts.items() if host in wanted)
+    return list(dict.fromkeys([*(owners[key] for key in sorted(ids)), *on_hosts]))
+
+
+def _routers_of_unknown_hosts(judgment: Judgment, shown: list[str]) -> str:
+    """A router asks for a chassis by its own name, which tells nothing of a host that has gone."""
+    others = judgment.impacts.keys() - judgment.chassis.keys() - set(shown)
+    stranded = (role for name in sorted(others) for role in judgment.impacts[name].stranded_routers)
+    routers = words.routers([*judgment.unserved_routers, *stranded])
+    return routers and f"no chassis holds {routers}, and the database does not tell which host did"
 
 
 def _agents(name: str, health: Health) -> list[Fields]:
@@ -145,92 +102,98 @@ def _agents(name: str, health: Health) -> list[Fields]:
     ]
 
 
-def _control_plane_faults(site: ovn.Site, settings: _settings.Settings) -> Iterator[str]:
-    if lag := _pinging.wait_for_northd(site, settings):
-        yield _control_plane.northd_behind(lag)
-    if site.status().answers_off:
-        yield _control_plane.ANSWERS_OFF
-    elif stale := _control_plane.no_recent_ping(parts_of(site).source.health()):
-        yield f"{stale}, so a dead one may still show as alive"
-
-
-def _fields(report: _Report) -> Fields:
-    chassis, impact = report.chassis, report.impact
-    return {
-        "name": report.name,
-        "host": chassis and chassis.host,
-        "kind": chassis and chassis.kind,
-        "has_private_row": chassis.has_private_row if chassis else bool(report.agents),
-        "agents": report.agents,
-        "ports": [port._asdict() for port in impact.ports],
-        "gateways": [gateway._asdict() for gateway in impact.gateways],
-        "external_ports": [port._asdict() for port in impact.external_ports],
-        "stranded_ports": report.stranded.stranded_ports,
-        "stranded_routers": [gateway.router for gateway in report.stranded.stranded_routers],
-        "bridge_mappings": chassis.bridge_mappings if chassis else "",
-        "missing_networks": report.missing_networks,
-        "addresses": [address._asdict() for address in chassis.addresses] if chassis else [],
-        "conflicts": [
-            {
+def _rivals(name: str, facts: _Facts) -> Iterator[Fields]:
+    """The other chassis with the same host name, or some of the same addresses."""
+    local = {key: c for key, c in facts.look.judgment.chassis.items() if c.kind == "local"}
+    if (chassis := local.pop(name, None)) is None:
+        return
+    ips = {address.ip for address in facts.addresses.get(name, ())}
+    for other in local.values():
+        same_host = bool(chassis.host) and other.host == chassis.host
+        same_ips = ips.intersection(address.ip for address in facts.addresses.get(other.name, ()))
+        if same_host or same_ips:
+            yield {
                 "name": other.name,
                 "host": other.host,
                 "has_private_row": other.has_private_row,
                 "same_host": same_host,
-                "same_ips": same_ips,
+                "same_ips": sorted(same_ips),
             }
-            for other, same_host, same_ips in report.rivals
-        ],
+
+
+def _fields(name: str, facts: _Facts) -> Fields:
+    judgment, agents = facts.look.judgment, _agents(name, facts.look.health)
+    chassis, impact = judgment.chassis.get(name), judgment.impact_of(name)
+    trouble = judgment.trouble_of(name)
+    networks = sorted(facts.look.networks) if chassis and chassis.kind == "local" else []
+
+    def of_port(port: Port) -> Fields:
+        owner, device = facts.devices.get(port.uuid, ("", ""))
+        wanted = "name type up bound incoming running dropped missing_networks"
+        return _pick(port, wanted) | {"device_owner": owner, "device_id": device}
+
+    of_role = "active successors missing_networks stuck"
+    return {
+        "name": name,
+        "host": chassis and chassis.host,
+        "kind": chassis and chassis.kind,
+        "has_private_row": chassis.has_private_row if chassis else bool(agents),
+        "trouble": trouble and _pick(trouble, "kind summary"),
+        "agents": agents,
+        "ports": list(map(of_port, impact.ports)),
+        "gateways": [_pick(r, f"router router_name port {of_role}") for r in impact.gateways],
+        "external_ports": [{"name": r.port, **_pick(r, of_role)} for r in impact.external_ports],
+        "stranded_ports": impact.stranded_ports,
+        "stranded_routers": [role.router for role in impact.stranded_routers],
+        "bridge_mappings": chassis.bridge_mappings if chassis else "",
+        "missing_networks": [each for each in networks if chassis and chassis.missing([each])],
+        "addresses": [address._asdict() for address in facts.addresses.get(name, ())],
+        "conflicts": list(_rivals(name, facts)),
     }
 
 
-def _lines(report: _Report) -> Iterator[str]:
-    chassis, impact = report.chassis, report.impact
-    agents = [f"{a['id']} ({a['type']}) is {a['state']}: {a['reason']}" for a in report.agents]
-    yield _title(report)
-    yield from _section("Agents", agents or ([_NO_AGENTS[chassis.kind]] if chassis else []))
-    if report.is_away:
-        yield from _section("Strands", [words.stranded(report.stranded)])
+def _pick(record: object, names: str) -> Fields:
+    return {name: getattr(record, name) for name in names.split()}
+
+
+def _lines(name: str, facts: _Facts) -> Iterator[str]:
+    """A section that has nothing to say is left out."""
+    judgment = facts.look.judgment
+    chassis, impact = judgment.chassis.get(name), judgment.impact_of(name)
+    agents = [
+        f"{agent['id']} ({agent['type']}) is {agent['state']}: {agent['reason']}"
+        for agent in _agents(name, facts.look.health)
+    ]
+    if chassis is not None:
+        yield f"Chassis {name} on {chassis.host}"
+    elif agents:
+        yield f"Chassis {name}, of which only the Chassis_Private row is left"
     else:
-        lines = [f"{words.stranded(impact)}, if it stops"]
-        if report.stranded.strands:
-            lines.insert(
-                0, f"{words.stranded(report.stranded)} now: {words.unmapped(report.stranded)}"
-            )
-        yield from _section("Strands", lines)
-        if impact.dropped_ports:
-            dropped = f"it {words.dropped(impact.dropped_ports)}"
-            yield from _section("Warning", [dropped, words.WHY_DROPPED])
-    yield from _section("Ports", _ports(impact))
-    yield from _section("Gateways", _duties(impact.gateways, "router") or ["none"])
-    yield from _section("External", _duties(impact.external_ports, "port"))
+        yield f"{name}: {_absence(name, judgment)}"
+    if trouble := judgment.trouble_of(name):
+        heading = "Critical" if trouble.kind.is_critical else "Warning"
+        yield from _section(heading, [f"{trouble.host} {trouble.summary}"])
+    if name in judgment.live and (at_stake := words.stranded(impact.if_stopped())):
+        yield from _section("At stake", [f"stopping it strands {at_stake}"])
+    yield from _section("Agents", agents or ([_NO_AGENTS[chassis.kind]] if chassis else []))
+    yield from _section("Ports", _ports(impact, facts))
+    if name in judgment.live and impact.dropped_ports:
+        yield from _section("Dropped", list(_DROPPED))
+    yield from _section("Gateways", _roles(impact.gateways, judgment))
+    yield from _section("External", _roles(impact.external_ports, judgment))
     if chassis is None:
         return
-    if chassis.kind == "local":
-        yield from _section("Binding", _binding(chassis, report.missing_networks))
-    yield from _section("Addresses", [", ".join(f"{a.ip} ({a.type})" for a in chassis.addresses)])
-    yield from _section("Conflicts", _conflicts(report, chassis) or ["none"])
-
-
-def _title(report: _Report) -> str:
-    if report.chassis is not None:
-        return f"Chassis {report.name} on {report.chassis.host}"
-    if report.agents:
-        return f"Chassis {report.name}, of which only the Chassis_Private row is left"
-    return f"{report.name}: {report.absence}"
-
-
-def _conflicts(report: _Report, chassis: Chassis) -> list[str]:
-    """A chassis that cannot register leaves no trace, so we can only say that one may be trying."""
-    lines = list(map(_rival, report.rivals))
-    if chassis.is_leftover:
-        lines.insert(0, words.leftover(chassis))
-    elif report.is_away:
-        command = shlex.join(
-            ["rwcache", "delete", *["--"] * chassis.name.startswith("-"), chassis.name]
-        )
-        lines.append(f"it keeps any other chassis from registering with {words.addresses(chassis)}")
-        lines.append(f"if the host has been reinstalled, run: {command}")
-    return lines
+    if chassis.bridge_mappings or impact.missing_networks or impact.unmapped_external_ports:
+        lacked = [each for each in sorted(facts.look.networks) if chassis.missing([each])]
+        lack = f", which OVN reads as lacking {words.some_of(lacked, _MOST)}" if lacked else ""
+        yield from _section("Mappings", [f"'{chassis.bridge_mappings}'{lack}"])
+    yield from _section("Addresses", [f"{a.ip} ({a.type})" for a in facts.addresses.get(name, ())])
+    yield from _section("Conflicts", list(map(_rival, _rivals(name, facts))))
+    if chassis.kind == "local" and name not in judgment.live:
+        force = ["--force"] * bool(judgment.why_in_use(name))
+        command = shlex.join(["rwcache", "delete", *force, *["--"] * name.startswith("-"), name])
+        advice = f"if the host is retired or has been reinstalled, run: {command}"
+        yield from _section("Removal", ["no other chassis can register with its address", advice])
 
 
 def _section(heading: str, lines: list[str]) -> Iterator[str]:
@@ -238,39 +201,56 @@ def _section(heading: str, lines: list[str]) -> Iterator[str]:
         yield f"  {'' if number else heading:11}{line}"
 
 
-def _ports(impact: Impact) -> list[str]:
-    bound = [port.name for port in impact.ports if port.bound]
-    unbound = [port.name for port in impact.ports if not port.bound]
-    lines = [f"{len(bound)} bound: {some_of(bound, _MOST)}" if bound else "none bound"]
-    if unbound:
-        lines.append(f"{len(unbound)} waiting for it: {some_of(unbound, _MOST)}")
-    return lines
+def _absence(name: str, judgment: Judgment) -> str:
+    """Neutron and OVN go by the exact name, so a host that has gained a domain is another."""
+    short = name.partition(".")[0].casefold()
+    for other in judgment.chassis.values():
+        if other.host.partition(".")[0].casefold() == short:
+            return f"no chassis has exactly this name, but one has the host name {other.host}"
+    return "no chassis has this name: its ovn-controller is stopped, or has never registered"
 
 
-def _duties(duties: Sequence[Gateway | ExternalPort], noun: str) -> list[str]:
+def _ports(impact: Impact, facts: _Facts) -> list[str]:
+    lines = []
+    for port in sorted(impact.ports, key=lambda p: (not p.stranded, not p.dropped, not p.running)):
+        owner, device = facts.devices.get(port.uuid, ("", ""))
+        whose = f" of {'server' if owner.startswith('compute:') else 'device'} {device}"
+        lines.append(f"{port.name}{whose if device else ''} is {_state(port)}")
+    return _first_few(lines, "port")
+
+
+def _state(port: Port) -> str:
+    if port.stranded:
+        return "stranded"
+    if port.incoming:
+        return "migrating here"
+    return "dropped" if port.dropped else "running" if port.running else "not running"
+
+
+def _roles(roles: list[Role], judgment: Judgment) -> list[str]:
     """Those that are worst off come first."""
     lines = []
-    for each in sorted(duties, key=lambda duty: (not is_stranded(duty), not duty.active))[:_MOST]:
-        role = "active" if each.active else "standby" if each.successors else "wanted"
-        name = words.router(each) if isinstance(each, Gateway) else each.name
-        successors = some_of(each.successors, 3) or "no live chassis"
-        yet = ", but has not" if each.stuck and each.successors else ""
-        lines.append(f"{role} for {noun} {name}; {successors} could take over{yet}")
-    if rest := len(duties) - len(lines):
-        lines.append(f"and {counted(rest, f'more {noun}')}: --format json lists them all")
-    return lines
+    for role in sorted(roles, key=lambda r: (not r.stranded, bool(r.successors), not r.active)):
+        rank = "active" if role.active else "standby" if role.successors else "wanted"
+        what = f"router {words.router(role)}" if role.router else f"port {role.port}"
+        successor = judgment.host_of(role.successors[0]) if role.successors else "no chassis"
+        is_overdue = role.stuck and role.successors
+        outlook = f"{successor} {'should have taken' if is_overdue else 'would take'} over"
+        lines.append(
+            f"{rank} for {what}" + (f"; {outlook}" if role.active or role.stranded else "")
+        )
+    return _first_few(lines, "router" if roles and roles[0].router else "port")
 
 
-def _binding(chassis: Chassis, missing_networks: list[str]) -> list[str]:
-    lacks = f"lack {', '.join(missing_networks)}" if missing_networks else "lack no network in use"
-    return [
-        f"Neutron must be given exactly the host name '{chassis.host}'",
-        f"its bridge mappings ({chassis.bridge_mappings or 'none'}) {lacks}",
-    ]
+def _first_few(lines: list[str], noun: str) -> list[str]:
+    if len(lines) <= _MOST:
+        return lines
+    rest = words.counted(len(lines) - _MOST, f"more {noun}")
+    return [*lines[:_MOST], f"and {rest}: --format json lists them all"]
 
 
-def _rival(rival: Rival) -> str:
-    other, same_host, same_ips = rival
-    shared = ["the same host name"] * same_host + [f"the address {ip}" for ip in same_ips]
-    row = "" if other.has_private_row else ", and no private row"
-    return f"the chassis {other.name} on {other.host} has {' and '.join(shared)}{row}"
+def _rival(rival: Fields) -> str:
+    shared = ["the same host name"] * rival["same_host"]
+    shared += [f"the address {ip}" for ip in rival["same_ips"]]
+    row = "" if rival["has_private_row"] else ", and no private row"
+    return f"the chassis {rival['name']} on {rival['host']} has {' and '.join(shared)}{row}"

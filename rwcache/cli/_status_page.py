@@ -7,41 +7,23 @@ from xml.etree import ElementTree
 
 from rwcache import ovn
 from rwcache._terminal import printable
-from rwcache.cli import _control_plane
-from rwcache.ovn._admin import words
-from rwcache.ovn._admin.lookout import Report
-from rwcache.ovn._admin.trouble import Condition, Kind, Trouble
-from rwcache.ovn._admin.words import counted, some_of
+from rwcache.ovn._admin import Faults, Judgment, Look, Trouble, combined, words
 
 Element = ElementTree.Element
 Level = Literal["critical", "warning", "ok", "unknown"]
 
 _MOST_HOSTS = 200  # in the table; the rest are only named
-_MOST_NAMES = 8  # of ports, and of routers, for one host
 _REFRESH = 10  # seconds
-_BADGES = {
-    Condition.DOWN: "down",
-    Condition.REPLACED: "old chassis",
-    Condition.GONE: "gone",
-    Condition.UNMAPPED: "cut off",
-}
-# For a host whose controller is alive: its badge, and what stands in place of the stranded.
-_WHILE_ALIVE = {
-    Kind.AGENT: ("agent down", "its ports lack this agent's service"),
-    Kind.DROPPED: ("ports dropped", "those ports, if their VMs are running"),
-}
 
 
-class State(NamedTuple):
+class View(NamedTuple):
     """All that the page shows."""
 
     status: ovn.Status
-    report: Report | None
-    problem: str  # why the report is missing or old, or ""
+    faults: Faults
+    look: Look | None
+    problem: str  # why the look is missing or old, or ""
     northbound: str | None  # its remotes
-    northbound_problem: str
-    northd_lag: int
-    no_recent_ping: str  # the complaint, if there is one
 
 
 class _Part(NamedTuple):
@@ -51,9 +33,9 @@ class _Part(NamedTuple):
     detail: str = ""
 
 
-def render(state: State, style: str) -> bytes:
-    parts = list(_control_plane_parts(state))
-    level, headline = _headline(state, parts)
+def render(view: View, style: str) -> bytes:
+    parts = list(_control_plane_parts(view))
+    level, headline = _headline(view, parts)
     now = datetime.datetime.now(datetime.UTC)
     head = _tag(
         "head",
@@ -66,11 +48,10 @@ def render(state: State, style: str) -> bytes:
     ElementTree.SubElement(head, "style").text = style
     body = _tag(
         "body",
-        _tag("header", _tag("h1", headline), _tag("p", _totals(state.report)), class_=level),
+        _tag("header", _tag("h1", headline), _tag("p", _totals(view)), class_=level),
         _tag("h2", "Control plane"),
         _tag("dl", *map(_tile, parts)),
-        _tag("h2", "Hosts in trouble"),
-        *_hosts(state),
+        *_findings(view),
         _tag(
             "footer",
             f"{now:%Y-%m-%d %H:%M:%S} UTC. This page reloads every {_REFRESH} s. ",
@@ -93,66 +74,68 @@ def _tag(tag: str, /, *children: Element | str, **attributes: str) -> Element:
     return element
 
 
-def _headline(state: State, parts: list[_Part]) -> tuple[Level, str]:
-    troubles = state.report.troubles if state.report else []
-    if state.problem:
+def _headline(view: View, parts: list[_Part]) -> tuple[Level, str]:
+    if view.problem or view.look is None:
         return "critical", "The Southbound database is out of sight"
-    if stranding := [each.impact for each in troubles if each.kind is Kind.STRANDED]:
-        ports = {name for impact in stranding for name in impact.stranded_ports}
-        routers = {each.router for impact in stranding for each in impact.stranded_routers}
-        amounts = ((len(ports), "port"), (len(routers), "router"))
-        what = " and ".join(counted(number, noun) for number, noun in amounts if number)
-        return "critical", f"{what} stranded on {counted(len(stranding), 'host')}"
+    judgment = view.look.judgment
+    if stranding := [each.impact for each in judgment.troubles if each.impact.strands]:
+        hosts = words.counted(len(stranding), "host")
+        return "critical", f"{words.stranded(combined(stranding))} stranded on {hosts}"
+    if routers := judgment.unserved_routers:
+        return "critical", f"{words.counted(len(routers), 'router')} without a gateway"
     levels: tuple[Level, ...] = ("critical", "warning")
     for level in levels:
         if part := next((part for part in parts if part.level == level), None):
             return level, f"{part.name}: {part.state}"
-        if hosts := [each for each in troubles if _level(each) == level]:
-            return level, f"{counted(len(hosts), 'host')} in trouble"
-    if state.report and not state.report.health.nodes:
+        if troubles := [each for each in judgment.troubles if _level(each) == level]:
+            return level, f"{words.counted(len(troubles), 'host')} in trouble"
+    if ports := judgment.unserved_external_ports:
+        return "warning", f"{words.counted(len(ports), 'external port')} without a chassis"
+    if not view.look.health.nodes:
         return "warning", "The database has no agents"
-    if state.report and not state.report.datapaths:
+    if not view.look.datapaths:
         return "warning", "All hosts are up, but there are no switches or routers"
     return "ok", "All hosts are up"
 
 
-def _totals(report: Report | None) -> str:
-    if report is None:
-        return "Nothing is known of the hosts yet."
-    nodes = report.health.nodes
-    alive = len(nodes) - sum(key in nodes for each in report.troubles for key in each.agents)
-    hosts = counted(len(report.troubles), "host")
-    return f"{alive:,} of {len(nodes):,} agents alive; {hosts} in trouble."
+def _totals(view: View) -> str:
+    if view.problem or view.look is None:
+        return "Nothing is known of the hosts as they are now."
+    agents, judgment = view.look.health.nodes, view.look.judgment
+    down = f"{len(view.look.down & agents.keys()):,} of {words.counted(len(agents), 'agent')}"
+    totals = f"{down} known to be down; {words.counted(len(judgment.troubles), 'host')} in trouble"
+    if judgment.hostless_ports:
+        totals += f"; {words.counted(judgment.hostless_ports, 'port')} on no host"
+    return f"{totals}."
 
 
-def _control_plane_parts(state: State) -> Iterator[_Part]:
-    status = state.status
-    if state.problem:
-        yield _Part("Southbound database", "critical", "out of sight", state.problem)
+def _control_plane_parts(view: View) -> Iterator[_Part]:
+    status, faults = view.status, view.faults
+    if view.problem:
+        yield _Part("Southbound database", "critical", "out of sight", view.problem)
     else:
         yield _Part("Southbound database", "ok", "connected", status.remote)
 
-    if state.northbound is None:
+    if view.northbound is None:
         yield _Part("Northbound database", "unknown", "not watched", "the exporter has no --nb")
-    elif status.nb_connected:
-        yield _Part("Northbound database", "ok", "connected", state.northbound)
+    elif faults.northbound:
+        yield _Part("Northbound database", "critical", "out of sight", faults.northbound)
     else:
-        yield _Part("Northbound database", "critical", "out of sight", state.northbound_problem)
+        yield _Part("Northbound database", "ok", "connected", view.northbound)
 
     if status.northd_behind is None:
         yield _Part("ovn-northd", "unknown", "unknown", "it takes both databases to tell")
-    elif state.northd_lag:
-        complaint = _control_plane.northd_behind(state.northd_lag)
-        yield _Part("ovn-northd", "critical", "behind", complaint)
+    elif faults.northd:
+        yield _Part("ovn-northd", "critical", "behind", faults.northd)
     else:
-        yield _Part("ovn-northd", "ok", "up to date", "it passes pings on")
+        yield _Part("ovn-northd", "ok", "keeping up", "no ping has waited for long")
 
-    if state.report is None or state.problem:
+    if view.problem:
         yield _Part("Pings", "unknown", "unknown")
-    elif status.answers_off:
-        yield _Part("Pings", "warning", "switched off", _control_plane.ANSWERS_OFF)
-    elif stale := state.no_recent_ping:
-        yield _Part("Pings", "warning", "not answered", f"{stale}, so a dead host may look alive")
+    elif faults.answers_off:
+        yield _Part("Pings", "warning", "switched off", faults.answers_off)
+    elif faults.no_answers:
+        yield _Part("Pings", "warning", "not answered", faults.no_answers)
     else:
         yield _Part("Pings", "ok", "answered", f"the last was number {status.nb_cfg}")
 
@@ -162,41 +145,46 @@ def _tile(part: _Part) -> Element:
     return _tag("div", _tag("dt", part.name), value, class_=part.level)
 
 
-def _hosts(state: State) -> Iterator[Element]:
-    report = state.report
-    if report is None:
-        yield _tag("p", "Unknown.")
+def _findings(view: View) -> Iterator[Element]:
+    if view.look is None:
         return
-    if state.problem:
-        age = datetime.timedelta(seconds=int(report.age))
+    if view.problem:
+        age = datetime.timedelta(seconds=int(view.look.age))
         yield _tag("p", f"This is how it was {age} ago.", class_="critical notice")
-    if not report.troubles:
+    judgment = view.look.judgment
+    if judgment.unserved:
+        yield _tag("h2", "With no host known as the cause")
+        if routers := judgment.unserved_routers:
+            yield _tag("p", words.unserved_routers(routers), class_="critical notice")
+        if ports := judgment.unserved_external_ports:
+            yield _tag("p", words.unserved_external_ports(ports), class_="warning notice")
+        yield _tag("p", _tag("code", "rwcache check --verbose"), " lists them.")
+    yield _tag("h2", "Hosts in trouble")
+    if not judgment.troubles:
         yield _tag("p", "None.")
         return
-    headings = (_tag("th", text, scope="col") for text in ("Host", "State", "Strands", "Why"))
-    rows = (_row(each, report) for each in report.troubles[:_MOST_HOSTS])
-    yield _tag("table", _tag("thead", _tag("tr", *headings)), _tag("tbody", *rows))
-    if rest := [each.host for each in report.troubles[_MOST_HOSTS:]]:
-        yield _tag("p", f"And {counted(len(rest), 'more host')}, no worse off: {', '.join(rest)}")
-    yield _tag(
-        "p", "For all the ports and routers of a host, run ", _tag("code", "rwcache show HOST"), "."
+    yield _tag("p", _tag("code", "rwcache show HOST"), " lists a host's ports and routers.")
+    headings = (
+        _tag("th", each, scope="col") for each in ("Host", "Trouble", "", "Last heard (UTC)")
     )
+    rows = (_row(each, judgment) for each in judgment.troubles[:_MOST_HOSTS])
+    yield _tag("table", _tag("thead", _tag("tr", *headings)), _tag("tbody", *rows))
+    if rest := [each.host for each in judgment.troubles[_MOST_HOSTS:]]:
+        more = words.counted(len(rest), "more host")
+        yield _tag("p", f"And {more}, no worse off: {', '.join(rest)}")
 
 
-def _row(trouble: Trouble, report: Report) -> Element:
-    state, nothing = _WHILE_ALIVE.get(trouble.kind, (_BADGES[trouble.condition], "nothing"))
-    routers = list(map(words.router, trouble.impact.stranded_routers))
-    stranded = [
-        _tag("p", _tag("strong", counted(len(names), noun)), " ", some_of(names, _MOST_NAMES))
-        for names, noun in ((routers, "router"), (trouble.impact.stranded_ports, "port"))
-        if names
-    ]
+def _row(trouble: Trouble, judgment: Judgment) -> Element:
+    """Hosts that fell silent together have something in common, such as a rack."""
+    silent = (judgment.chassis.get(agent.id) for agent in trouble.agents if agent.is_controller)
+    beat = max((chassis.heartbeat for chassis in silent if chassis), default=0)
+    moment = datetime.datetime.fromtimestamp(beat, datetime.UTC)
     return _tag(
         "tr",
         _tag("th", trouble.host, scope="row"),
-        _tag("td", _tag("span", state, class_="badge")),
-        _tag("td", *(stranded or [_tag("small", nothing)])),
-        _tag("td", *(_tag("small", reason) for reason in trouble.reasons(report.health))),
+        _tag("td", _tag("span", trouble.kind, class_="badge")),
+        _tag("td", trouble.summary),
+        _tag("td", f"{moment:%Y-%m-%d %H:%M:%S}" if beat else ""),
         class_=_level(trouble),
     )
 

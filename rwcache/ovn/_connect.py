@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self
+from typing import Self
 
 from rwcache._agents.liveness import ANSWER_TIME
 from rwcache._agents.registry import AgentRegistry
 from rwcache._locking.lock import RWLock
-from rwcache.ovn._admin import usage
+from rwcache.ovn._admin import Admin
 from rwcache.ovn._admin.deleting import DeleteAgent
 from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._client import remotes as _remotes
@@ -22,6 +22,7 @@ from rwcache.ovn._site import commands as _commands
 from rwcache.ovn._site.pings import PingEvery, Pings, check_ping_every
 from rwcache.ovn._site.pings import PingResult as PingResult
 from rwcache.ovn._site.source import AgentSource
+from rwcache.ovn.errors import InUseError
 
 
 class Site(Service):
@@ -97,15 +98,19 @@ class Site(Service):
         """Remove an agent, and tell Neutron's workers to forget it. Return whether it had rows.
 
         A controller goes with its chassis and all its agents; a Python agent takes only its keys.
-        Without `force`, raise InUseError for a chassis that ports or routers depend on.
+        Without `force`, raise InUseError for a chassis that ports or routers depend on, and for a
+        live one that stands by for any.
         """
         _check_text(agent_id=agent_id)
         command = DeleteAgent(self._source.nodes, agent_id)
         if not force:
             self._lifetime.check_open()
             self._southbound.catch_up()
-            is_alive = self._source.health().is_alive
-            command.bindings = usage.require_unused(self._southbound, agent_id, is_alive)
+            admin = admin_of(self)
+            judgment = admin.look([agent_id]).judgment
+            if reason := judgment.why_in_use(agent_id):
+                raise InUseError(f"{agent_id} was not deleted: {reason}; force=True deletes it")
+            command.bindings = admin.removal_guard(judgment, agent_id)
         found = self._change(command)
         # Even with no rows: Neutron lists a vanished agent until it is told otherwise.
         self._southbound.announce_deletions((agent_id, *command.companions))
@@ -137,16 +142,9 @@ class Site(Service):
         return self
 
 
-class Parts(NamedTuple):
-    """What the rwcache command needs of a site beyond its public members."""
-
-    source: AgentSource
-    pings: Pings
-    southbound: Southbound
-
-
-def parts_of(site: Site) -> Parts:
-    return Parts(site._source, site._pings, site._southbound)
+def admin_of(site: Site) -> Admin:
+    """For the rwcache command and the collector."""
+    return Admin(site.status, site._source, site._pings, site._southbound)
 
 
 def connect(

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 
+from rwcache.prometheus import SiteCollector
 from tests.functional.helpers import named, select
 from tests.support import PATIENCE, environment, python, until
 
@@ -45,6 +46,11 @@ def read_until(stream, pattern):
             return match
         seen.append(line)
     raise AssertionError(f"{pattern!r} is not in {seen}")
+
+
+def samples(site):
+    """What a new collector makes of the database."""
+    return [sample for family in SiteCollector(site).collect() for sample in family.samples]
 
 
 def set_northbound_counter(lab, nb_cfg):

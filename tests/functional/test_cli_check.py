@@ -43,20 +43,20 @@ def check(lab, flags=""):
 
 def test_the_line(lab):
     assert check(lab)[1] == (
-        "OVN AGENTS CRITICAL - 1 of 4 agents down: dead (controller on node-1.example.test)"
-        " | agents=4;;1:;0 down=1;0;0;0;4 northd_behind=0;;0;0\n"
+        "OVN AGENTS WARNING - node-1.example.test is down, and nothing running is known to depend "
+        "on it; 1 of 4 agents down | agents=4;;1:;0 down=1;0;;0;4 northd_behind=0;;0;0\n"
     )
     done = rwcache("--sb", lab.sb, "check", "--zone", "z1")
     assert (done.returncode, done.stdout) == (
         0,
-        "OVN AGENTS OK - 0 of 2 agents down | agents=2;;1:;0 down=0;0;0;0;2\n",
+        "OVN AGENTS OK - 0 of 2 agents down | agents=2;;1:;0 down=0;0;;0;2\n",
     )
 
 
 @pytest.mark.parametrize(
     ("flags", "state", "words"),
     [
-        ("--host NODE-1", "CRITICAL", "1 of 1 agent down"),
+        ("--host NODE-1 -c 0", "CRITICAL", "1 of 1 agent down"),
         ("--type neutron", "CRITICAL", "no agent matches"),
         ("--type neutron --min-agents 0", "OK", "0 of 0"),
         ("--host h1 --host h3", "CRITICAL", "no agent matches --host 'h3'"),
@@ -93,8 +93,8 @@ def test_a_dead_metadata_agent_beside_a_neutron_agent_is_a_warning(lab):
     stuck = {"neutron:ovn-metadata-sb-cfg": "1"}
     lab.update_chassis("gw", neutron_agent_id="qos", external_ids=stuck)
     state, line = check(lab, "--host h1 -t 8")
-    assert (state, "meta (metadata on h1)" in line) == ("WARNING", True), line
-    assert "meta (metadata) is down" in rwcache("show", "h1", "--sb", lab.sb).stdout
+    assert (state, "h1 has a metadata agent that is down" in line) == ("WARNING", True), line
+    assert "meta (metadata) is down" in rwcache("show", "h1", "--sb", lab.sb, "-t1").stdout
     rwcache("delete", "meta", "--sb", lab.sb)
     assert check(lab, "--host h1")[0] == "OK"
 
@@ -128,6 +128,8 @@ def test_a_northd_that_stays_behind_is_critical(lab):
     state, line = check(lab, "--host h1 --ping --northd-wait 0.3")
     assert (state, "ovn-northd is behind by 1 ping" in line) == ("CRITICAL", True)
     assert "northd_behind=1;" in line
+    state, line = check(lab, "--host h1 -t 4")
+    assert (state, "too short for --northd-wait" in line) == ("WARNING", True)
 
 
 def test_a_northd_that_catches_up_is_fine(lab, threads):
@@ -146,12 +148,16 @@ def test_losing_the_northbound_database_does_not_clear_northd(lab, threads):
     assert verdict.result()[0] == "CRITICAL"
 
 
-def test_switched_off_answers_are_a_warning_and_blame_no_agent(lab):
+def test_switched_off_answers_blame_only_the_agents_that_were_silent_before(lab):
     switch_answers_off(lab)
-    state, line = check(lab)
+    for name in ("gw", "hv"):
+        lab.update_chassis(name, heartbeat=1)
+    lab.set_nb_cfg(9)
+    state, line = check(lab, "-c 1")
     assert (state, "enable_chassis_nb_cfg_update" in line) == ("WARNING", True)
+    assert "node-1.example.test is down" in line
     lab.transact(delete_row("Chassis", "hv"))
-    assert check(lab)[0] == "CRITICAL"
+    assert check(lab, "-c 1")[0] == "CRITICAL"
 
 
 def test_a_host_name_cannot_forge_a_line_or_performance_data(lab):
@@ -162,7 +168,9 @@ def test_a_host_name_cannot_forge_a_line_or_performance_data(lab):
 def test_the_version_and_the_reasons(lab):
     assert rwcache("check", "-V").stdout == f"rwcache {__version__}\n"
     _, detail = rwcache("check", "-v", "--sb", lab.sb).stdout.splitlines()
-    assert detail.startswith("dead (controller on node-1.example.test): it has missed 5 pings; ")
+    assert re.match(
+        r"node-1.example.test is down, .* \(controller: it has missed 5 pings; ", detail
+    )
 
 
 def test_a_frozen_database_gets_a_verdict(lab, threads):
@@ -199,11 +207,10 @@ def test_leftover_rows_and_shared_host_names_are_a_warning(lab):
     assert (state, line.partition(" - ")[2].partition(" | ")[0].split("; ")) == (
         "WARNING",
         [
-            "the chassis old on h3 has no private row, "
-            "and keeps any other from registering with 127.1.0.4",
-            "2 chassis have the host name h2: hv, twin",
+            "h3 has a chassis without a private row, and nothing running is known to depend on it",
+            "several chassis have the host name h2",
             "0 of 4 agents down",
         ],
     )
     assert check(lab, "--host h1")[0] == "OK"
-    assert "the chassis old on h3" in check(lab, "--host h3")[1]
+    assert "h3 has a chassis without" in check(lab, "--host h3")[1]

@@ -7,15 +7,15 @@ import pytest
 from prometheus_client import CollectorRegistry, generate_latest
 
 from rwcache import ovn
-from rwcache.cli import _status_page
 from rwcache.ovn.sandbox import Sandbox
-from rwcache.prometheus import SiteCollector, lookout_of
-from tests.functional.command import binding, request_chassis, rwcache
+from rwcache.prometheus import SiteCollector
+from tests.functional.command import binding, request_chassis, rwcache, samples
 from tests.functional.helpers import application, chassis_uuid, named, select, tls_server
 from tests.support import until
 
 DEAD = {"nb_cfg": 10, "heartbeat": time.time() - 90 * 86400}
 MAPPED = {"gateway": True, "bridge_mappings": "physnet1:br-ex"}
+UNMAPPED = "lacks a bridge mapping for physnet1, and strands"
 UNBOUND = {"chassis": ["set", []]}
 
 
@@ -76,12 +76,15 @@ def chassis_names(lab):
 
 def stranded(site):
     """By host, the ports and routers that a new collector counts."""
-    (metrics := CollectorRegistry()).register(SiteCollector(site))
     found = {}
-    for sample in (s for family in metrics.collect() for s in family.samples):
+    for sample in samples(site):
         if sample.name.startswith("ovn_host_stranded"):
             found.setdefault(sample.labels["host"], []).append(sample.value)
     return found
+
+
+def count(site, name):
+    return next(sample.value for sample in samples(site) if sample.name == name)
 
 
 def test_controllers_that_stop_cleanly_strand_their_vm_and_their_router(lab):
@@ -96,11 +99,11 @@ def test_controllers_that_stop_cleanly_strand_their_vm_and_their_router(lab):
 
     done = run(lab, "check", "--warning", "100%")
     assert done.returncode == 2
-    assert "g1 strands 1 router (edge); compute-1.test strands 1 port (vm)" in done.stdout
+    assert "g1 has no chassis, and strands 1 router; compute-1.test has no chassis" in done.stdout
     assert run(lab, "check", "--host", "live").returncode == 0
-    assert "Strands    1 port (vm)" in run(lab, "show", "COMPUTE-1").stdout
-    for name in ("g1", "net-1"):
-        assert "Strands    1 router (edge)" in run(lab, "show", name).stdout
+    assert "vm is stranded" in run(lab, "show", "COMPUTE-1").stdout
+    assert "wanted for router edge" in run(lab, "show", "g1").stdout
+    assert "no chassis holds 1 router (edge)" in run(lab, "show", "net-1").stderr
     with ovn.connect(lab.sb) as site:
         assert stranded(site) == {"compute-1.test": [1, 0], "g1": [0, 1]}
         for controller in controllers:
@@ -108,24 +111,14 @@ def test_controllers_that_stop_cleanly_strand_their_vm_and_their_router(lab):
         until(lambda: not stranded(site), "the hosts to be back")
 
 
-def test_a_running_collector_knows_the_host_of_a_gateway_that_has_gone(lab):
+def test_a_running_collector_labels_a_gateway_that_has_gone_as_a_new_one_would(lab):
     lab.add_chassis("g1", host="net-1", **MAPPED)
-    lab.add_port("vm", "g1")
     lab.add_router("edge", ["g1"])
     with ovn.connect(lab.sb) as site:
         lab.remove_chassis("g1")
         until(lambda: "g1" not in site.agents)
-        assert stranded(site) == {"net-1": [1, 1]}
-
-
-def test_a_port_that_names_no_host_is_still_missed(lab):
-    lab.add_chassis("hv")
-    lab.add_port("vm", "hv")
-    lab.transact(update("Logical_Switch_Port", named("vm"), options=pairs({})), database="nb")
-    until(lambda: binding(lab, "vm")["options"] == pairs({}))
-    lab.remove_chassis("hv")
-    assert "CRITICAL - (unknown host) strands 1 port (vm)" in run(lab, "check").stdout
-    assert "Strands    1 port (vm)" in run(lab, "show", "hv").stdout
+        assert stranded(site) == {"g1": [0, 1]}
+        assert any("(last on net-1)" in each.labels.get("summary", "") for each in samples(site))
 
 
 def test_ports_that_others_serve_are_not_stranded(lab):
@@ -145,7 +138,7 @@ def test_ports_that_others_serve_are_not_stranded(lab):
     with ovn.connect(lab.sb) as site:
         assert stranded(site) == {"h": [0, 0]}
         (metrics := CollectorRegistry()).register(SiteCollector(site))
-        assert b"has an old chassis that is down, and strands nothing" in generate_latest(metrics)
+        assert b"has an old chassis that is down, and nothing running" in generate_latest(metrics)
 
 
 @pytest.mark.parametrize("is_flagged", [True, False])
@@ -155,8 +148,8 @@ def test_an_active_gateway_that_loses_its_bridge_mapping_strands_its_router(lab,
     assert run(lab, "check").returncode == 0
     for mappings in ("other:br-o", ""):
         lab.update_chassis("gw", bridge_mappings=mappings)
-        assert "CRITICAL - gw strands 1 router (edge)" in run(lab, "check").stdout
-    assert "has no bridge mapping for physnet1" in run(lab, "show", "gw").stdout
+        assert f"CRITICAL - gw {UNMAPPED} 1 router" in run(lab, "check").stdout
+    assert "which OVN reads as lacking physnet1" in run(lab, "show", "gw").stdout
 
 
 def bridge(lab, port, *networks):
@@ -179,9 +172,9 @@ def test_a_host_that_loses_its_bridge_mapping_strands_the_vms_on_that_network(la
     assert run(lab, "check").returncode == 0
 
     lab.update_controller("hv", {"ovn-bridge-mappings": "rack2:br-ex"})
-    until(lambda: "CRITICAL - hv strands 1 port (provider);" in run(lab, "check").stdout)
+    until(lambda: f"CRITICAL - hv {UNMAPPED} 1 port;" in run(lab, "check").stdout)
     assert run(lab, "check", "--host", "live").returncode == 0
-    told = "1 port (provider) now: it has no bridge mapping for physnet1"
+    told = "provider is stranded"
     assert told in run(lab, "show", "hv").stdout
     with ovn.connect(lab.sb) as site:
         assert stranded(site) == {"hv": [1, 0]}
@@ -213,14 +206,14 @@ def test_a_vm_without_its_bridge_is_found_among_many_hosts_or_switches(lab, host
         ("Logical_Switch_Port", "edge-router", {"neutron:device_owner": "network:router_gateway"}),
     ],
 )
-def test_a_router_that_neutron_has_left_without_a_gateway_is_stranded(lab, table, port, mark):
+def test_a_router_that_neutron_has_left_without_a_gateway_is_unserved(lab, table, port, mark):
     lab.add_router("edge", ["live"])
     lab.transact(update(table, named(port), external_ids=pairs(mark)), database="nb")
     until(lambda: binding(lab, port)["external_ids"] == pairs(mark))
     assert run(lab, "check").returncode == 0
     lab.transact(update("Logical_Router_Port", [], gateway_chassis=refs()), database="nb")
     until(lambda: not binding(lab, "cr-lrp-edge"))
-    assert "CRITICAL - (no gateway) strands 1 router (edge)" in run(lab, "check").stdout
+    assert "CRITICAL - no gateway holds 1 router (edge)" in run(lab, "check", "-t4").stdout
 
 
 def test_a_pinned_router_needs_its_bridge_mapping_and_leaves_nothing_behind(lab):
@@ -239,25 +232,25 @@ def test_a_pinned_router_needs_its_bridge_mapping_and_leaves_nothing_behind(lab)
         claim(lab, port, "gw")
     assert run(lab, "check").returncode == 0
     lab.update_chassis("gw", bridge_mappings="")
-    assert "CRITICAL - gw strands 1 router (edge)" in run(lab, "check").stdout
+    assert f"CRITICAL - gw {UNMAPPED} 1 router" in run(lab, "check").stdout
 
     lab.transact(update("Logical_Router", [], options=pairs({})), database="nb")
     until(lambda: binding(lab, "lrp-edge")["type"] == "patch")
     assert run(lab, "delete", "gw").returncode == 0
 
 
-def test_a_gateway_that_no_candidate_takes_over_is_stranded(lab):
+def test_a_gateway_that_no_candidate_takes_over_is_unserved(lab):
     lab.add_chassis("gw", **MAPPED)
     lab.add_router("edge", ["gw", "live"])
     lab.remove_chassis("gw")
     lab.add_chassis("spare", bridge_mappings="physnet2:br-ex")
     lab.add_router("other", ["live"], network="physnet2")  # so that its mappings are looked into
     claim(lab, "cr-lrp-other", "spare")
-    assert "CRITICAL - (unclaimed) strands 1 router (edge)" in run(lab, "check", "-t4").stdout
+    assert "CRITICAL - no gateway holds 1 router (edge)" in run(lab, "check", "-t4").stdout
     with ovn.connect(lab.sb) as site:
-        assert stranded(site) == {"(unclaimed)": [0, 1]}
+        assert (stranded(site), count(site, "ovn_routers_unserved")) == ({}, 1)
         claim(lab, "cr-lrp-edge", "live")
-        assert stranded(site) == {}
+        assert count(site, "ovn_routers_unserved") == 0
 
 
 @pytest.mark.parametrize("is_bound", [True, False])
@@ -272,9 +265,9 @@ def test_a_dead_gateway_strands_its_router_once_a_failover_is_overdue(lab, is_bo
         lab.transact(update("Port_Binding", [["logical_port", "==", "cr-lrp-edge"]], **UNBOUND))
     lab.update_chassis("gw", heartbeat=time.time() - 80)
     line = run(lab, *check).stdout
-    assert "CRITICAL - gw strands 1 router (edge);" in line
+    assert "CRITICAL - gw is down, and strands 1 router;" in line
     assert (line.count("strands"), "2 of 3 agents down" in line) == (1, True)
-    assert "edge; live could take over, but has not" in run(lab, "show", "gw").stdout
+    assert "edge; live should have taken over" in run(lab, "show", "gw").stdout
     with ovn.connect(lab.sb) as site:
         assert stranded(site) == {"gw": [0, 1], "standby": [0, 0]}
         claim(lab, "cr-lrp-edge", "live")
@@ -294,54 +287,47 @@ def test_a_live_host_that_drops_a_port_is_a_warning_and_a_vm_that_is_shut_off_is
 
     lab.update_controller("hv", {"ovn-bridge": "br-wrong"})
     until(lambda: binding(lab, "vm")["chassis"] == UNBOUND["chassis"])
-    text = "is alive, but has dropped 1 port (vm)"
+    text = "is alive, but has dropped 1 port"
     assert f"WARNING - hv {text}" in run(lab, "check").stdout
-    assert f"Warning    it {text}" in run(lab, "show", "hv").stdout
+    assert f"Warning    hv {text}" in run(lab, "show", "hv").stdout
     with ovn.connect(lab.sb) as site:
-        (metrics := CollectorRegistry()).register(collector := SiteCollector(site))
+        (metrics := CollectorRegistry()).register(SiteCollector(site))
         assert metrics.get_sample_value("ovn_host_trouble", {"host": "hv", "kind": "dropped"})
         assert text in generate_latest(metrics).decode()
-        state = _status_page.State(site.status(), lookout_of(collector).report, "", None, "", 0, "")
-        page = _status_page.render(state, "").decode()
-        assert '<header class="warning"><h1>1 host in trouble' in page
-        assert text in page
         lab.update_controller("hv", {"ovn-bridge": "br-int"})
         until(lambda: not stranded(site), "the port to be claimed again")
 
 
-def test_a_port_that_never_ran_is_a_warning_unless_its_host_has_been_renamed(lab):
+def test_a_port_that_never_ran_is_a_warning_even_if_its_host_has_been_renamed(lab):
     lab.transact(
         insert("Logical_Switch_Port", "port", name="stale"),
         insert("Logical_Switch", "switch", ports=refs("port")),
         database="nb",
     )
     request_chassis(lab, "stale", "node-9")
-    assert "WARNING - node-9: no chassis has this name" in run(lab, "check").stdout
+    assert (
+        "WARNING - node-9 has no chassis, yet is asked for by 1 idle port"
+        in run(lab, "check").stdout
+    )
     assert shown(lab, "node-9")[0]["stranded_ports"] == []
     lab.add_chassis("hv", host="node-9.example.test")
-    assert "CRITICAL - node-9 strands 1 port (stale)" in run(lab, "check").stdout
-    assert "hv has the host name node-9.example.test" in run(lab, "show", "node-9").stdout
+    assert "WARNING - node-9 has no chassis" in run(lab, "check").stdout
+    assert "one has the host name node-9.example.test" in run(lab, "show", "node-9").stdout
 
 
 def test_an_emptied_northbound_database_shows_in_the_count_of_datapaths(lab):
     def look():
         with ovn.connect(lab.sb) as site:
-            (metrics := CollectorRegistry()).register(collector := SiteCollector(site))
-            count = metrics.get_sample_value("ovn_datapaths")
-            report = lookout_of(collector).report
-            page = _status_page.render(
-                _status_page.State(site.status(), report, "", None, "", 0, ""), ""
-            )
-        return count, b'<header class="ok">' in page, run(lab, "check", "--min-datapaths=2").stdout
+            return count(site, "ovn_datapaths"), run(lab, "check", "--min-datapaths=2").stdout
 
     lab.add_router("edge", ["live"])
-    count, is_green, line = look()
-    assert (count, is_green, "AGENTS OK" in line) == (2, True, True)
+    found, line = look()
+    assert (found, "AGENTS OK" in line) == (2, True)
     tables = ("Logical_Router", "Logical_Switch")
     lab.transact(*({"op": "delete", "table": each, "where": []} for each in tables), database="nb")
     until(lambda: not select(lab, "Datapath_Binding"))
-    count, is_green, line = look()
-    assert (count, is_green, "CRITICAL - found 0 of at least 2" in line) == (0, False, True)
+    found, line = look()
+    assert (found, "CRITICAL - found 0 of at least 2" in line) == (0, True)
 
 
 def test_many_hosts_at_once(lab):
@@ -380,15 +366,6 @@ def test_delete_keeps_a_host_that_has_only_lost_the_database(lab):
         assert list(stranded(site).values()) == [[1, 0]]  # so its page goes on
 
 
-def test_two_gateways_that_go_together_do_not_stand_in_for_each_other(lab):
-    for name in ("first", "second"):
-        lab.add_chassis(name, **MAPPED)
-    lab.add_router("edge", ["first", "second"])
-    assert run(lab, "delete", "second", "first").returncode == 1
-    assert chassis_names(lab) == {"live", "first", "second"}
-    assert run(lab, "delete", "second").returncode == 0
-
-
 def test_delete_agent_looks_at_the_ports_on_an_applications_tls_connection(tmp_path, monkeypatch):
     from ovs.stream import Stream
 
@@ -425,42 +402,28 @@ def test_the_last_standby_of_an_external_port_is_kept(lab):
     assert prunable(lab) == ["standby"]
 
 
-def test_an_external_port_is_stranded_without_a_bridge_and_without_a_chassis(lab):
+def test_an_external_port_is_stranded_when_its_only_chassis_stops(lab):
     controller = lab.start_controller("gw", **MAPPED)
     physnet = pairs({"network_name": "physnet1"})
     external = {"type": "external", "ha_chassis_group": refs("group")}
-    never_served = {"type": "external", "ha_chassis_group": refs("empty")}
     lab.transact(
         *ha_group("sriov", "gw"),
-        insert("HA_Chassis_Group", "empty", name="empty"),
         insert("Logical_Switch_Port", "vf", name="vf", **external),
-        insert("Logical_Switch_Port", "idle", name="idle", **never_served),
         insert("Logical_Switch_Port", "out", name="out", type="localnet", options=physnet),
-        insert("Logical_Switch", "switch", name="provider", ports=refs("vf", "idle", "out")),
+        insert("Logical_Switch", "switch", name="provider", ports=refs("vf", "out")),
         database="nb",
     )
     until(lambda: binding(lab, "vf").get("up") is True)
     assert run(lab, "check").returncode == 0
-
-    lab.update_controller("gw", {"ovn-bridge-mappings": None})
-    until(lambda: "CRITICAL - gw strands 1 port (vf)" in run(lab, "check").stdout)
-    assert "has no bridge mapping for physnet1" in run(lab, "show", "gw").stdout
-
     controller.stop()
-    assert "CRITICAL - gw strands 1 port (vf); 0 of 1" in run(lab, "check").stdout
-    # Neutron takes a chassis that has gone out of its groups.
-    lab.transact(update("HA_Chassis_Group", named("sriov"), ha_chassis=refs()), database="nb")
-    until(lambda: not select(lab, "HA_Chassis"))
-    assert "CRITICAL - (unclaimed) strands 1 port (vf);" in run(lab, "check", "-t4").stdout
-    with ovn.connect(lab.sb) as site:
-        assert stranded(site) == {"(unclaimed)": [1, 0]}
+    assert "CRITICAL - gw has no chassis, and strands 1 port; 0 of 1" in run(lab, "check").stdout
 
 
 def test_a_chassis_without_the_routers_network_is_no_successor(lab):
     for name in ("active", "standby"):
         lab.add_chassis(name, gateway=True, bridge_mappings="physnet2:br-ex", **DEAD)
     lab.add_router("edge", ["active", "standby", "live"], network="physnet2")
-    assert "for router edge; no live chassis could take over" in run(lab, "show", "active").stdout
+    assert "for router edge; no chassis would take over" in run(lab, "show", "active").stdout
     assert prunable(lab) == []
     lab.update_chassis("live", bridge_mappings="physnet2:br-ex")
     assert prunable(lab) == ["standby"]
@@ -528,7 +491,7 @@ def test_show_says_that_a_dead_chassis_blocks_its_reinstalled_host(lab):
     old.kill()
     lab.update_chassis("old", **DEAD)
     text = run(lab, "show", "h").stdout
-    assert "Conflicts  it keeps any other chassis from registering with 127.9.9.9" in text
+    assert "no other chassis can register with its address" in text
     advice = text.partition("reinstalled, run: rwcache ")[2].splitlines()[0]
     assert run(lab, *advice.split()).returncode == 0
     lab.start_controller("new", host="h", external_ids={"ovn-encap-ip": "127.9.9.9"})

@@ -29,7 +29,6 @@ from tests.functional.command import (
     switch_answers_off,
 )
 from tests.functional.helpers import (
-    METADATA_COUNTER,
     chassis_uuid,
     delete_row,
     issue,
@@ -77,6 +76,7 @@ def test_the_metrics(lab):
         found = scrape_until(url, ("ovn_host_trouble", "down"), 1)
         assert found.pop("rwcache_hosts_age_seconds") < PATIENCE
         assert found.pop(("ovn_host_report_timestamp_seconds", host)) > time.time() - PATIENCE
+        assert 0 < found.pop("ovn_northd_wait_seconds") < PATIENCE
         assert {key: value for key, value in found.items() if "process_" not in key} == {
             ("ovn_host_trouble", "down"): 1,
             ("ovn_host_stranded_ports", host): 0,
@@ -86,6 +86,8 @@ def test_the_metrics(lab):
             "rwcache_feed_backlog": 0,
             "rwcache_northbound_connected": 1,
             "ovn_datapaths": 0,
+            "ovn_routers_unserved": 0,
+            "ovn_external_ports_unserved": 0,
             "ovn_nb_cfg": 5,
             "ovn_northd_pings_behind": 2,
             "ovn_answers_off": 0,
@@ -281,7 +283,7 @@ def test_a_rack_that_dies_is_one_notification_and_the_northbound_database_anothe
             changes.ack("elsewhere")
         assert told(0) == [("OvnAgentDown", host) for host in rack]
         summaries = sorted(alert["annotations"]["summary"] for alert in watch.notifications[0][1])
-        assert summaries[0] == "h1 is down, and strands 1 port (h1-vm)"
+        assert summaries[0] == "h1 is down, and strands 1 port"
         lab.daemons["nb"].kill()
         assert told(1) == [("OvnNorthboundLost", None)]
 
@@ -327,22 +329,6 @@ def test_an_empty_host_that_is_stopped_is_in_trouble_until_it_is_deleted(lab):
             scrape_until(url, ("ovn_host_trouble", "gone"), None)
 
 
-def test_a_restart_of_its_controller_is_no_good_news_of_a_dead_agent(lab):
-    lab.set_nb_cfg(5)
-    lab.add_chassis("hv", metadata_id="m", external_ids={METADATA_COUNTER: "1"})
-    with running("exporter", "--listen", "0", "--sb", lab.sb) as exporter:
-        url = address_of(exporter)
-        scrape_until(url, ("ovn_host_trouble", "agent"), 1)
-        lab.remove_chassis("hv")
-        lab.add_chassis("hv")
-        lab.add_chassis("marker", heartbeat=1, nb_cfg=0)
-        lab.transact(delete_row("Chassis", "marker"))
-        found = scrape_until(url, ("ovn_host_stranded_ports", "marker"), 0)
-        assert (found["ovn_host_trouble", "agent"], found["ovn_agent_up", "m"]) == (1, 0)
-        lab.update_chassis("hv", metadata_id="m")
-        scrape_until(url, ("ovn_host_trouble", "agent"), None)
-
-
 def test_a_dead_controller_that_registers_again_and_again_stays_in_trouble(lab):
     lab.set_nb_cfg(5)
     lab.add_chassis("hv", nb_cfg=1, heartbeat=1, ports=["vm"])
@@ -356,7 +342,7 @@ def test_a_dead_controller_that_registers_again_and_again_stays_in_trouble(lab):
         assert (found["ovn_host_stranded_ports", "hv"], found["ovn_agent_up", "hv"]) == (1, 0)
 
 
-def test_the_exporter_sees_at_once_that_a_stranded_port_has_been_moved(lab):
+def test_the_exporter_sees_soon_that_a_stranded_port_has_been_moved(lab):
     lab.set_nb_cfg(5)
     lab.add_chassis("live")
     lab.add_chassis("dead", nb_cfg=1, heartbeat=1, ports=["vm"])
@@ -370,7 +356,7 @@ def test_the_exporter_sees_at_once_that_a_stranded_port_has_been_moved(lab):
         while (found := values(fetch(url)))["ovn_host_stranded_ports", "dead"]:
             ages.append(found["rwcache_hosts_age_seconds"])
             time.sleep(0.05)
-        assert max(ages, default=0) < 25  # so it was not the regular look
+        assert max(ages, default=0) < 25  # sooner than a healthy cloud is looked at
 
 
 def test_the_unit_gives_up_on_what_waiting_cannot_cure(lab):

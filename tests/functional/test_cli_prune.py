@@ -13,7 +13,7 @@ from rwcache import ovn
 from rwcache.cli import _values
 from rwcache.ovn._admin.deleting import OutdatedError
 from rwcache.ovn._admin.pruning import Pruner
-from rwcache.ovn._connect import parts_of
+from rwcache.ovn._connect import admin_of
 from rwcache.ovn.sandbox import Sandbox
 from tests.functional.command import (
     announced,
@@ -219,13 +219,13 @@ def test_the_time_counts_from_when_the_chassis_went_down(lab):
 def test_the_server_refuses_a_removal_if_a_port_has_come_after_our_last_look(lab, column):
     lab.add_chassis("neighbour", ports=["vm"])
     with ovn.connect(lab.sb) as site:
-        source, _, southbound = parts_of(site)
-        pruner = Pruner(source, southbound, DAY, force=False)
-        (candidate,), _ = pruner.choose(source.health(), after_next_ping=False)
+        admin = admin_of(site)
+        pruner = Pruner(admin, DAY, force=False)
+        (candidate,), _ = pruner.choose(admin.health(), after_next_ping=False)
         removal = pruner.removal(candidate)
         bind(lab, "old", column)
         with pytest.raises(OutdatedError):
-            southbound.execute(removal)
+            admin.southbound.execute(removal)
     assert "old" in names(lab, "Chassis")
 
 

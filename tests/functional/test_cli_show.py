@@ -40,22 +40,22 @@ def cloud():
 
 def test_the_screen(cloud):
     lines = [line.partition(" UTC (")[0] for line in show(cloud, "gw").splitlines()]
-    assert lines[:13] == [
+    assert lines[:12] == [
         "Chassis gw on Net-1.test",
+        "  Critical   Net-1.test is down, and strands 1 port and 2 routers",
         "  Agents     gw (gateway) is down: it has missed 7 pings; "
         "silent since 1970-01-02 00:00:00",
         "             m (metadata) is down: its controller is down, and it has missed 7 pings; "
         "the database does not tell when it last answered",
-        "  Strands    1 port (vm) and 2 routers (alone, backed)",
-        "  Ports      1 bound: vm",
-        "  Gateways   active for router alone; no live chassis could take over",
-        "             active for router backed; third, second could take over, but has not",
-        "             standby for router led; second could take over",
-        "  Binding    Neutron must be given exactly the host name 'Net-1.test'",
-        "             its bridge mappings (physnet1:br-ex, storage:br-st) lack physnet2",
+        "  Ports      vm is stranded",
+        "  Gateways   active for router alone; no chassis would take over",
+        "             active for router backed; third should have taken over",
+        "             standby for router led",
+        "  Mappings   'physnet1:br-ex, storage:br-st', which OVN reads as lacking physnet2",
         "  Addresses  127.1.0.1 (geneve)",
-        "  Conflicts  it keeps any other chassis from registering with 127.1.0.1",
-        "             if the host has been reinstalled, run: rwcache delete gw",
+        "  Removal    no other chassis can register with its address",
+        "             if the host is retired or has been reinstalled, run: "
+        "rwcache delete --force gw",
     ]
 
 
@@ -92,7 +92,9 @@ def test_a_router_that_is_pinned_to_a_chassis_has_no_successor():
             database="nb",
         )
         until(lambda: select(lab, "Port_Binding"))
-        assert "for router pinned [edge]; no live chassis could take over" in show(lab, "gw")
+        assert "wanted for router pinned [edge]" in show(lab, "gw")
+        lab.remove_chassis("gw")
+        assert "[edge]; no chassis would take over" in show(lab, "gw")
 
 
 def test_what_is_in_a_hosts_way(lab):
@@ -109,7 +111,7 @@ def test_what_is_in_a_hosts_way(lab):
     assert "the chassis old on h has the same host name, and no private row" in new
     assert "the chassis squatter on squatter has the address 127.1.0.1" in new
     assert "far" not in new
-    assert "keeps any other from registering with 127.1.0.2" in old
+    assert "no other chassis can register with its address" in old
     assert [(lab.directory / name).read_bytes() for name in ("sb.db", "nb.db")] == before
 
 
@@ -130,7 +132,7 @@ def test_odd_rows_are_explained_on_one_screen(lab):
     assert "is down: its Chassis row has been deleted" in show(lab, "orphan")
     text = show(lab, "odd")
     assert text.replace("\n", "").isprintable()
-    for words in (INERT, "its host's clock is wrong", "500 bound", "and 492 more"):
+    for words in (INERT, "its host's clock is wrong", "strands 500 ports", "and 492 more ports"):
         assert words in text
 
 

@@ -46,11 +46,11 @@ def test_the_page_shows_each_incident_and_keeps_names_as_text():
             page = visit(url)
     assert page.headline == "1 port and 1 router stranded on 2 hosts"
     assert [row[:3] for row in page.rows] == [
-        [MARKUP + INERT, "gone", f"1 router {MARKUP}"],
-        ["stopped", "gone", "1 port vm"],
-        ["retired", "gone", "nothing"],
+        ["gw", "stranded", f"(last on {MARKUP}{INERT}) has no chassis, and strands 1 router"],
+        ["stopped", "stranded", "has no chassis, and strands 1 port"],
+        ["retired", "gone", "has no chassis, and nothing running is known to depend on it"],
     ]
-    assert "ovn-northd\nup to date" in page.text
+    assert "ovn-northd\nkeeping up" in page.text
     assert (page.tags & {"img", "script"}, page.addresses) == (set(), {"data:,", "metrics"})
 
 
@@ -64,8 +64,7 @@ def test_the_page_stays_short_when_very_many_hosts_are_down(lab):
         until(lambda: status(url + "readyz")[0] == 200)
         page = visit(url)
     assert (len(page.rows), page.rows[0][0]) == (200, "worst")
-    assert page.rows[0][2].endswith("and 92 more")
-    assert "it has missed 5 pings" in page.rows[0][3]
+    assert page.rows[0][2:] == ["is down, and strands 100 ports", "1970-01-01 00:00:01"]
     assert "And 101 more hosts" in page.text
 
 
@@ -93,4 +92,4 @@ def test_the_probes_and_the_page_through_an_outage(lab, flags):
         lab.daemons["sb"].kill()
         until(lambda: is_out(url))
         assert "This is how it was" in status(url)[1]
-        assert "All hosts are up" not in status(url)[1]
+        assert not re.search(r"All hosts are up|\d+ of \d+ agent", status(url)[1])

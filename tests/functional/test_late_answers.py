@@ -49,7 +49,7 @@ def test_a_restart_of_a_real_controller_takes_nobody_down(lab):
         assert [event for event in seen if not event.agent.alive] == []
     assert METADATA_COUNTER not in external_ids(row_of(lab, "hv"))
     done = run(lab, "check")
-    assert (done.returncode, "still starting: m (metadata on hv)" in done.stdout) == (0, True)
+    assert (done.returncode, "still starting: the metadata agent on hv" in done.stdout) == (0, True)
     assert "m (metadata) is starting" in run(lab, "show", "hv").stdout
 
 
@@ -68,7 +68,7 @@ def test_an_agent_that_registers_and_never_answers_is_a_warning(lab):
     sync(lab, 50, "hv")
     lab.start_agent("hv", "m").kill()
     done = run(lab, "check", "--ping", "-t", "5")
-    assert (done.returncode, "no answer from m " in done.stdout) == (1, True), done.stdout
+    assert (done.returncode, "no answer from the meta" in done.stdout) == (1, True), done.stdout
 
 
 def test_pings_are_spaced_from_their_arrival(lab):
@@ -124,4 +124,4 @@ def test_a_host_that_dies_just_after_a_ping_is_named(lab):
     assert (done.returncode, done.stdout) == (1, "pinged: nb_cfg is 2\n"), done.stderr
     assert "no answer from victim;" in done.stderr
     done = run(lab, "check", "--ping", "-t", "4")
-    assert "OK - 0 of 2 agents down; no answer from victim (controller on victim) |" in done.stdout
+    assert "OK - 0 of 2 agents down; no answer from the controller agent on victim |" in done.stdout

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from rwcache import ovn
-from rwcache.ovn._connect import parts_of
+from rwcache.ovn._connect import admin_of
 from rwcache.ovn.sandbox import Sandbox
 from tests.functional.command import set_last_ping, set_northbound_counter, switch_answers_off
 from tests.functional.helpers import METADATA_COUNTER, select, settle
@@ -24,7 +24,7 @@ def alive(lab, site):
 
 def unlisted(lab, site):
     settle(lab, site.agents)
-    health = parts_of(site).source.health()
+    health = admin_of(site).health()
     return {key: health.is_alive(key) for key in health.unlisted}
 
 
@@ -83,7 +83,7 @@ def test_a_restored_backup_brings_no_dead_agent_back(lab):
                     name, nb_cfg=10, heartbeat=LONG_AGO - 600, metadata_id=f"{name}-m"
                 )
         assert alive(lab, site) == {"live", "live-m"}
-        assert parts_of(site).source.health().nodes["dead"].member("dead-m").deadline < time.time()
+        assert admin_of(site).health().nodes["dead"].member("dead-m").deadline < time.time()
         lab.ack("dead")
         assert "dead" in alive(lab, site)
 
@@ -93,7 +93,7 @@ def test_a_northbound_database_that_refuses_pings_counts_as_lost(lab):
     server.control("ovsdb-server/set-active-ovsdb-server", f"unix:{lab.directory}/nobody.sock")
     server.control("ovsdb-server/connect-active-ovsdb-server")
     with ovn.connect(lab.sb, lab.nb, down_after=1) as site:
-        northbound = parts_of(site).pings.northbound
+        northbound = admin_of(site).pings.northd
         until(lambda: "read-only" in northbound.refusal)
         until(lambda: northbound.nb_cfg == 0)
         assert site.status().nb_connected is False
@@ -207,48 +207,19 @@ def test_the_time_that_a_chassis_is_away_does_not_count(lab):
         assert until(lambda: site.agents.get("c")).expires_at >= deadline + away
 
 
-@pytest.mark.parametrize("ending", ["answer", "deletion", "successor"])
-def test_a_dead_python_agent_is_remembered_across_its_controllers_restart(lab, ending):
+def test_a_dead_python_agent_stays_down_across_its_controllers_restart(lab):
     lab.add_chassis("c", metadata_id="m", heartbeat=LONG_AGO)
     ping_twice(lab, 0, "c")
-    with ovn.connect(lab.sb) as site, ovn.connect(lab.sb) as other:
+    with ovn.connect(lab.sb) as site:
         assert alive(lab, site) == {"c"}
         lab.remove_chassis("c")
-        assert unlisted(lab, site) == {"m": False}
         register(lab, "c")
         lab.ack("c")
-        assert (alive(lab, site), unlisted(lab, site)) == ({"c"}, {"m": False})
-        assert "not registered again" in parts_of(site).source.health().verdict("m").reason
-        if ending == "deletion":
-            other.delete_agent("m")
-        else:
-            lab.update_chassis(
-                "c", **{"metadata_id": "m"} if ending == "answer" else {"neutron_agent_id": "n"}
-            )
-        assert unlisted(lab, site) == {}
-        assert all(agent.alive for agent in site.agents)
-
-
-def test_a_python_agent_that_does_not_survive_a_restart_goes_down(lab):
-    lab.add_chassis("c", metadata_id="m")
-    with ovn.connect(lab.sb, down_after=0.3) as site:
-        lab.remove_chassis("c")
-        lab.add_chassis("c")
-        assert unlisted(lab, site) == {"m": True}
-        ping_twice(lab, 0, "c")
-        until(lambda: unlisted(lab, site) == {"m": False})
-
-
-def test_a_python_agent_that_answers_without_registering_again_is_alive(lab):
-    lab.add_chassis("c", neutron_agent_id="n")
-    with ovn.connect(lab.sb) as site:
-        lab.remove_chassis("c")
-        lab.add_chassis("c")
-        settle(lab, site.agents)
-        ping_twice(lab, 0, "c")
-        lab.update_chassis("c", external_ids={"neutron:ovn-neutron-agent-sb-cfg": "2"})
-        assert unlisted(lab, site) == {"n": True}
-        assert parts_of(site).source.health().agent("n").expires_at == float("inf")
+        assert (alive(lab, site), unlisted(lab, site)) == ({"c"}, {})
+        lab.update_chassis("c", external_ids={"neutron:ovn-metadata-id": "m"})
+        assert (alive(lab, site), "m" in site.agents) == ({"c"}, True)
+        lab.ack("c")
+        assert alive(lab, site) == {"c", "m"}
 
 
 @pytest.mark.parametrize(("ping", "unsure"), [(False, ("m",)), (True, ())])
@@ -260,7 +231,7 @@ def test_a_suspect_is_cleared_or_confirmed_only_by_a_fresh_ping(ping, unsure):
         until(lambda: select(lab, "Chassis_Private")[0]["nb_cfg"] == 5)
         set_last_ping(lab, str(datetime.datetime.now(datetime.UTC)))
         with ovn.connect(lab.sb, lab.nb, down_after=1, ping_every=None) as site:
-            found = parts_of(site).pings.examine(None, ping=ping, timeout=3)
+            found = admin_of(site).pings.examine(None, ping=ping, timeout=3)
             assert (found.unsure, site.agents["m"].alive) == (unsure, False)
         assert select(lab, "NB_Global", "nb")[0]["nb_cfg"] == 5 + ping
 
@@ -268,7 +239,7 @@ def test_a_suspect_is_cleared_or_confirmed_only_by_a_fresh_ping(ping, unsure):
 def test_a_chassis_that_left_alive_is_expected_back_until_it_is_deleted(lab, site):
     def departed():
         settle(lab, site.agents)
-        return {name for name in parts_of(site).source.health().departed if "marker" not in name}
+        return {name for name in admin_of(site).health().departed if "marker" not in name}
 
     lab.set_nb_cfg(9)
     for name, nb_cfg in (("returns", 9), ("deleted", 9), ("by-host", 9), ("dead", 1)):

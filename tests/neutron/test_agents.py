@@ -6,7 +6,7 @@ import queue
 import pytest
 
 from rwcache import ovn
-from rwcache.ovn._connect import parts_of
+from rwcache.ovn._connect import admin_of
 from rwcache.ovn.sandbox import Sandbox
 from tests.functional.command import rwcache
 from tests.neutron.agents import Agents
@@ -34,7 +34,7 @@ def run(lab, *words):
 
 
 def unlisted(site):
-    health = parts_of(site).source.health()
+    health = admin_of(site).health()
     return {key: health.is_alive(key) for key in health.unlisted}
 
 

@@ -2,19 +2,16 @@
 
 import collections
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from rwcache._agents.liveness import behind, following, keeps_up
-from rwcache.ovn._admin import usage
+from rwcache.ovn._admin.admin import Admin
 from rwcache.ovn._admin.deleting import RemoveChassis
 from rwcache.ovn._admin.impact import Impact
-from rwcache.ovn._admin.southbound import Southbound
-from rwcache.ovn._client.tables import SourceRow
 from rwcache.ovn._site.health import FEW_PINGS, Health
 from rwcache.ovn._site.members import parse_counter
 from rwcache.ovn._site.rows import PYTHON_AGENTS, Node
-from rwcache.ovn._site.source import AgentSource
 
 
 class Kept(NamedTuple):
@@ -32,17 +29,15 @@ class Candidate(NamedTuple):
     @property
     def ids(self) -> list[str]:
         """Of the controller and its agents."""
-        return list(dict.fromkeys([self.node.controller.id, *_counters(self.node.private_row)]))
+        agents = _counters(self.node.private_row.external_ids)
+        return list(dict.fromkeys([self.node.controller.id, *agents]))
 
 
 class Pruner:
     """With `force`, a chassis may be in use, and may have missed only the last two pings."""
 
-    def __init__(
-        self, source: AgentSource, southbound: Southbound, down_for: float, *, force: bool
-    ) -> None:
-        self._source = source
-        self._southbound = southbound
+    def __init__(self, admin: Admin, down_for: float, *, force: bool) -> None:
+        self._admin = admin
         self._down_for = down_for
         self._force = force
 
@@ -63,28 +58,31 @@ class Pruner:
                     kept.append(objection)
                 else:
                     doomed.append(node)
+        if not doomed:
+            return [], kept
         candidates = []
-        usages = usage.of(self._southbound, [n.controller.id for n in doomed], health.is_alive)
+        judgment = self._admin.look({node.controller.id for node in doomed}).judgment
         for node in doomed:
-            impact = usages[node.controller.id].impact
-            if impact.is_in_use and not self._force:
-                kept.append(Kept(node.controller.id, usage.why_kept(impact), forcible=True))
+            name = node.controller.id
+            if (reason := judgment.why_in_use(name)) and not self._force:
+                kept.append(Kept(name, reason, forcible=True))
             else:
-                candidates.append(Candidate(node, impact))
+                candidates.append(Candidate(node, judgment.impact_of(name)))
         return candidates, kept
 
     def removal(self, candidate: Candidate) -> RemoveChassis | None:
         """Look at it again, and return the command that removes it, or None if it must stay."""
-        node, health = candidate.node, self._source.health()
+        node, health = candidate.node, self._admin.health()
         # The rows can stay the same and the agent come up, if nb_cfg falls back to its counter.
         if health.is_alive(node.controller.id):
             return None
         if self._force:
             return RemoveChassis(node, [])
-        ((impact, bindings),) = usage.of(
-            self._southbound, [node.controller.id], health.is_alive
-        ).values()
-        return None if impact.is_in_use else RemoveChassis(node, bindings)
+        name = node.controller.id
+        judgment = self._admin.look([name]).judgment
+        if judgment.why_in_use(name):
+            return None
+        return RemoveChassis(node, self._admin.removal_guard(judgment, name))
 
     def _is_suspect(self, node: Node, health: Health) -> bool:
         """Whether it is down or silent, and has been for long enough or for an unknown time."""
@@ -118,21 +116,22 @@ class Pruner:
 
     def _tangled(self) -> set[str]:
         """The names whose two rows are not simply linked, or that share an id with another."""
-        privates = self._southbound.rows("Chassis_Private")
-        uuids = {row.name: row.uuid for row in self._southbound.rows("Chassis")}
-        keys = {row.name: {row.name, row.chassis, *_counters(row)} - {None} for row in privates}
+        values = self._admin.southbound.values
+        privates = values("Chassis_Private", name="", chassis=None, external_ids={}).values()
+        uuids = {name: uuid for uuid, (name,) in values("Chassis", name="").items()}
+        keys = {name: {name, chassis, *_counters(ids)} - {None} for name, chassis, ids in privates}
         uses = collections.Counter(key for each in keys.values() for key in each)
         return {
-            row.name
-            for row in privates
-            if row.chassis != uuids.get(row.name) or any(uses[key] > 1 for key in keys[row.name])
+            name
+            for name, chassis, _ in privates
+            if chassis != uuids.get(name) or any(uses[key] > 1 for key in keys[name])
         }
 
 
 def _signs_of_life(node: Node, nb_cfg: int) -> Iterator[str]:
     """A Python agent counts as down along with its controller, even while its host is running."""
     stopped_at = node.controller.counter or 0
-    for agent_id, counter in _counters(node.private_row).items():
+    for agent_id, counter in _counters(node.private_row.external_ids).items():
         if counter is None:
             yield f"the counter of its agent {agent_id} is unreadable"
         elif keeps_up(counter, nb_cfg):
@@ -142,8 +141,7 @@ def _signs_of_life(node: Node, nb_cfg: int) -> Iterator[str]:
             yield f"its agent {agent_id} outlived the controller, and its age is unknown"
 
 
-def _counters(private_row: SourceRow) -> dict[str, int | None]:
+def _counters(ids: Mapping[str, str]) -> dict[str, int | None]:
     """Each Python agent's, by its id. A metadata agent that has been replaced is among them."""
-    ids = private_row.external_ids
     present = (keys for keys in PYTHON_AGENTS.values() if ids.get(keys.id))
     return {ids[keys.id]: parse_counter(ids.get(keys.counter, "0")) for keys in present}

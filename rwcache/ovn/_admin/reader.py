@@ -1,17 +1,25 @@
-"""Asks the Southbound server for some rows of tables that are too large to follow."""
+"""Asks the Southbound server for some rows of tables that are too large to follow.
 
-from collections.abc import Iterable, Iterator, Mapping
+The server answers nobody else during a request, not even its cluster. So a request scans a table
+once at most, and brings either a few small columns or a few whole rows. A monitor will not do: the
+server copies the whole table for it, whatever its conditions.
+"""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator
+from typing import Any
 from uuid import UUID
 
 from rwcache.ovn._client import jsonrpc
 from rwcache.ovn._client.schema import SOUTHBOUND
 from rwcache.ovn._client.values import Column, Json, Row, RowType
 
+PORTS = "Port_Binding"
 NOTHING: Json = ["set", []]
+MOST_SCANS = 32  # reading one column of a whole table costs the server about as much
 
-# The server scans a table once for each select. A monitor costs it as much as about this many
-# scans, however many conditions it has.
-_MOST_SCANS = 8
+_PAGE = 15_000  # rows with a small column or two
+_BATCH = 1000  # whole rows
 
 
 class Reader:
@@ -25,62 +33,71 @@ class Reader:
         return column in self._tables[table]["columns"]
 
     def select(self, table: str, columns: str, *where: Json) -> list[Row]:
-        """Return the rows that meet every condition."""
-        return self._select([(table, columns, where)])[0]
+        """Return the rows that meet every condition. There must not be very many."""
+        return self._rows(table, columns, [where])
 
-    def snapshot(self, columns: Mapping[str, str]) -> list[list[Row]]:
-        """Return all rows of several tables, as of one moment."""
-        return self._select([(table, names, ()) for table, names in columns.items()])
+    def distinct(self, table: str, column: str, *where: Json) -> set[Any]:
+        """Return the values that a column has. The server sends each only once."""
+        decode = self._types(table, column)[column].decode
+        return {decode(row[column]) for row in self._ask(table, [column], [where])}
 
-    def select_any(self, table: str, columns: str, where: Iterable[Json]) -> list[Row]:
-        """Return the rows that meet any of the conditions."""
-        where = list(where)
-        if sum(column != "_uuid" for column, _, _ in where) <= _MOST_SCANS:
-            found = self._select([(table, columns, [each]) for each in where])
-            return list({row.uuid: row for rows in found for row in rows}.values())
+    def by_uuid(self, table: str, columns: str, uuids: Iterable[UUID]) -> Iterator[Row]:
+        """The server finds these without a scan."""
+        queries = ([["_uuid", "==", atom(uuid)]] for uuid in set(uuids))
+        while batch := list(itertools.islice(queries, _BATCH)):
+            yield from self._rows(table, columns, batch)
+
+    def among(
+        self, table: str, column: str, values: Collection[UUID | str], *where: Json, also: str = ""
+    ) -> Iterator[Row]:
+        """Give the rows that have one of these values in a column, and `also` other columns."""
+        columns = f"{column} {also}"
+        if len(values) <= MOST_SCANS:
+            for value in values:
+                yield from self.select(table, columns, [column, "includes", atom(value)], *where)
+            return
+        wanted = set(values)
+        for row in self.ports(columns, *where) if table == PORTS else self.select(table, columns):
+            value = getattr(row, column)
+            if not wanted.isdisjoint(value if isinstance(value, tuple) else [value]):
+                yield row
+
+    def ports(self, columns: str, *where: Json) -> Iterator[Row]:
+        """Give any number of ports, in pages.
+
+        OVSDB has no limit clause, but it can compare tunnel keys, and a datapath has each key once.
+        """
+        keys = sorted(self.distinct(PORTS, "tunnel_key", *where))
+        if not keys:
+            return
+        datapaths = len(self.distinct(PORTS, "datapath", *where))
+        width = safe_width = max(_PAGE // max(datapaths, 1), 1)
+        while page := keys[:width]:
+            bounds = (["tunnel_key", ">=", page[0]], ["tunnel_key", "<=", page[-1]])
+            rows = self.select(PORTS, columns, *bounds, *where)
+            yield from rows
+            keys = keys[width:]
+            # Only large networks have high keys, so the pages can widen.
+            width = max(min(2 * width, width * _PAGE // max(len(rows), 1)), safe_width)
+
+    def _rows(self, table: str, columns: str, queries: list[Json]) -> list[Row]:
         types = self._types(table, columns)
-        only_now = {"insert": False, "modify": False, "delete": False}
-        request = {"columns": list(types), "where": where, "select": only_now}
-        answer = self._client.call("monitor_cond", SOUTHBOUND.name, table, {table: [request]})
-        self._client.call("monitor_cancel", table)
         create = RowType(types).create
-        return [create(UUID(key), row["initial"]) for key, row in answer.get(table, {}).items()]
+        rows = self._ask(table, ["_uuid", *types], queries)
+        return [create(UUID(row["_uuid"][1]), row) for row in rows]
 
-    def by_uuid(self, table: str, columns: str, uuids: Iterable[UUID]) -> dict[UUID, Row]:
-        where = (["_uuid", "==", reference(uuid)] for uuid in set(uuids))
-        return {row.uuid: row for row in self.select_any(table, columns, where)}
-
-    def distinct(self, table: str, columns: str, *where: Json) -> Iterator[tuple[UUID, ...]]:
-        """Give the values of references that are set. The server sends equal rows only once."""
-        names = columns.split()
-        operation = {"op": "select", "table": table, "where": where, "columns": names}
-        (rows,) = self._transact([operation])
-        whole = (row for row in rows if NOTHING not in row.values())
-        return (tuple(UUID(row[name][1]) for name in names) for row in whole)
-
-    def _select(self, queries: list[tuple[str, str, Json]]) -> list[list[Row]]:
-        types = [self._types(table, columns) for table, columns, _ in queries]
-        operations = [
-            {"op": "select", "table": table, "where": where, "columns": ["_uuid", *columns]}
-            for (table, _, where), columns in zip(queries, types, strict=True)
-        ]
-        found = []
-        for columns, rows in zip(types, self._transact(operations), strict=True):
-            create = RowType(columns).create
-            found.append([create(UUID(row["_uuid"][1]), row) for row in rows])
-        return found
-
-    def _transact(self, selects: list[Json]) -> list[list[Json]]:
-        results = self._client.call("transact", SOUTHBOUND.name, *selects) if selects else []
-        for result in results:
+    def _ask(self, table: str, columns: list[str], queries: list[Json]) -> Iterator[Json]:
+        select = {"op": "select", "table": table, "columns": columns}
+        operations = (select | {"where": where} for where in queries)
+        for result in self._client.call("transact", SOUTHBOUND.name, *operations):
             if "error" in result:
                 raise jsonrpc.RpcError(result.get("details", result["error"]))
-        return [result["rows"] for result in results]
+            yield from result["rows"]
 
     def _types(self, table: str, columns: str) -> dict[str, Column]:
         known = self._tables[table]["columns"]
         return {name: Column(known[name]["type"]) for name in columns.split() if name in known}
 
 
-def reference(uuid: UUID) -> Json:
-    return ["uuid", str(uuid)]
+def atom(value: UUID | str) -> Json:
+    return ["uuid", str(value)] if isinstance(value, UUID) else value

@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Iterable, Iterator
+from uuid import UUID
 
 from rwcache.ovn._admin.reader import Reader
 from rwcache.ovn._client import jsonrpc, link, remotes
 from rwcache.ovn._client.python_ovs import process_tls_files
 from rwcache.ovn._client.schema import SOUTHBOUND
-from rwcache.ovn._client.tables import SourceRow, Tables
+from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._client.values import Json
 from rwcache.ovn._site.announcements import announce_deletions
 from rwcache.ovn.errors import OperationError
@@ -37,10 +38,12 @@ class Southbound:
         """Tell Neutron's workers to forget these agents. No chassis row is touched."""
         announce_deletions(self._connection, self._tls, self._timeout, agent_ids)
 
-    def rows(self, table: str) -> list[SourceRow]:
-        """Return our copy of a table that we monitor."""
+    def values(self, table: str, **defaults: Json) -> dict[UUID, list[Json]]:
+        """Return some columns of our copy of a table, as of one moment."""
+        read, columns = self._tables.read, defaults.items()
         with self._connection.lock:
-            return list(self._tables.rows(table).values())
+            rows = self._tables.rows(table).items()
+            return {uuid: [read(row, *column) for column in columns] for uuid, row in rows}
 
     @contextlib.contextmanager
     def reader(self, timeout: float | None = None) -> Iterator[Reader]:

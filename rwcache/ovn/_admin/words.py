@@ -1,96 +1,64 @@
-"""What depends on a chassis and what is in its way, in the same words everywhere."""
+"""What depends on a chassis, in the same words everywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
-from rwcache.ovn._admin.impact import (
-    NO_GATEWAY,
-    UNCLAIMED,
-    UNKNOWN_HOST,
-    ExternalPort,
-    Gateway,
-    Impact,
-)
-from rwcache.ovn._admin.inventory import Chassis, lookalike
-
-NO_FAILOVER = "no other chassis has taken over from it: can the candidates reach each other?"
-WHY_DROPPED = "its switch has lost their interfaces, or their VMs have been off since a reboot"
+from rwcache.ovn._admin.impact import Impact, Role
+from rwcache.ovn._admin.records import Binding
 
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def some_of(names: Sequence[str], most: int = 10) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
+def some_of(names: Sequence[str], most: int = 3) -> str:
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
+
+
+def listed(names: Sequence[str], noun: str) -> str:
+    return f"{counted(len(names), noun)} ({some_of(names)})" if names else ""
+
+
+def routers(found: Iterable[Role | Binding]) -> str:
+    """By the names that their owners gave them, where they have any."""
+    return listed([each.router_name or each.router for each in found], "router")
+
+
+def router(found: Role | Binding) -> str:
+    return f"{found.router} [{found.router_name}]" if found.router_name else found.router
+
+
+def unserved_routers(ports: Sequence[Binding]) -> str:
+    return f"no gateway holds {routers(ports)}"
+
+
+def unserved_external_ports(ports: Sequence[Binding]) -> str:
+    return f"no chassis holds {counted(len(ports), 'external port')}"
+
+
+def stranded(impact: Impact) -> str:
+    """Return a phrase that can follow "it strands", or "" if there is nothing."""
+    amounts = {"port": len(impact.stranded_ports), "router": len(impact.stranded_routers)}
+    return " and ".join(counted(number, noun) for noun, number in amounts.items() if number)
+
+
+def lack(networks: Iterable[str]) -> str:
+    return f"lacks a bridge mapping for {some_of(sorted(set(networks)))}"
 
 
 def carried(impact: Impact) -> str:
     """Return a phrase that can follow "it carries", or "" if there is nothing."""
     parts = [
-        _listed([port.name for port in impact.ports if port.bound], "bound port"),
-        _listed([port.name for port in impact.ports if not port.bound], "unbound port"),
+        listed([port.name for port in impact.ports if port.bound], "bound port"),
+        listed([port.name for port in impact.ports if not port.bound], "unbound port"),
     ]
-    for role in ("the last", "the active", "a standby"):
-        if routers := [router(each) for each in impact.gateways if _role(each) == role]:
-            parts.append(f"{role} gateway of {_listed(routers, 'router')}")
-        if ports := [each.name for each in impact.external_ports if _role(each) == role]:
-            parts.append(f"{role} chassis of {_listed(ports, 'external port')}")
+    for rank in ("the last", "the active", "a standby"):
+        if gateways := [each for each in impact.gateways if _rank(each) == rank]:
+            parts.append(f"{rank} gateway of {routers(gateways)}")
+        if ports := [each.port for each in impact.external_ports if _rank(each) == rank]:
+            parts.append(f"{rank} chassis of {listed(ports, 'external port')}")
     return " and ".join(filter(None, parts))
 
 
-def stranded(impact: Impact) -> str:
-    """Return a phrase that can follow "it strands"."""
-    routers = list(map(router, impact.stranded_routers))
-    parts = (_listed(impact.stranded_ports, "port"), _listed(routers, "router"))
-    return " and ".join(filter(None, parts)) or "nothing"
-
-
-def dropped(ports: list[str]) -> str:
-    """Return a phrase that can follow a host's name."""
-    return f"is alive, but has dropped {_listed(ports, 'port')}"
-
-
-def router(gateway: Gateway) -> str:
-    return f"{gateway.router} [{gateway.router_name}]" if gateway.router_name else gateway.router
-
-
-def addresses(chassis: Chassis) -> str:
-    return ", ".join(dict.fromkeys(address.ip for address in chassis.addresses))
-
-
-def absence(name: str, everyone: list[Chassis]) -> str:
-    """Why ports or routers may be asking for a name that no chassis has."""
-    if name == UNKNOWN_HOST:
-        return "these ports have lost their chassis, and no requested-chassis says which"
-    if name == NO_GATEWAY:
-        return "these routers have an external network, and Neutron gives them no gateway chassis"
-    if name == UNCLAIMED:
-        return "no chassis has taken these: are there candidates, and can they reach each other?"
-    if other := lookalike(name, everyone):
-        return f"no chassis has exactly this name, but {other.name} has the host name {other.host}"
-    return "no chassis has this name: its ovn-controller is stopped, or has never registered"
-
-
-def unmapped(impact: Impact) -> str:
-    networks = {name for part in impact for each in part for name in each.missing_networks}
-    return f"it has no bridge mapping for {', '.join(sorted(networks))}"
-
-
-def leftover(chassis: Chassis) -> str:
-    return (
-        f"the chassis {chassis.name} on {chassis.host} has no private row, "
-        f"and keeps any other from registering with {addresses(chassis)}"
-    )
-
-
-def namesakes(host: str, group: list[Chassis]) -> str:
-    return f"{len(group)} chassis have the host name {host}: {some_of([c.name for c in group], 3)}"
-
-
-def _listed(names: list[str], noun: str) -> str:
-    return f"{counted(len(names), noun)} ({some_of(names, 3)})" if names else ""
-
-
-def _role(duty: Gateway | ExternalPort) -> str:
-    return "the last" if not duty.successors else "the active" if duty.active else "a standby"
+def _rank(role: Role) -> str:
+    return "the last" if not role.successors else "the active" if role.active else "a standby"

@@ -17,6 +17,7 @@ class Status:
             an index is of no use. It is empty if all is well.
         nb_cfg: The number of the latest ping in the Southbound database.
         northd_behind: How many pings have not reached it yet. None without both connections.
+        northd_wait: Seconds for which the site has seen the oldest of those wait, or 0.
         answers_off: Controllers are told to answer no pings.
         nb_connected: The Northbound connection is up, and has not refused a ping since the last one
             got through. None if the site has none.
@@ -30,6 +31,7 @@ class Status:
     problem: str
     nb_cfg: int | None = dataclasses.field(default=None, compare=False)
     northd_behind: int | None = dataclasses.field(default=None, compare=False)
+    northd_wait: float | None = dataclasses.field(default=None, compare=False)
     answers_off: bool = dataclasses.field(default=False, compare=False)
     nb_connected: bool | None = dataclasses.field(default=None, compare=False)
     unpinged_for: float | None = dataclasses.field(default=None, compare=False)

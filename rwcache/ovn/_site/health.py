@@ -23,9 +23,8 @@ class Verdict(NamedTuple):
 class Health:
     """One state of a site. `nodes` has the node of each agent of the registry, by the agent's id.
 
-    `unlisted` has the others: a metadata agent beside a Neutron agent, a Python agent that has not
-    registered again after its controller's restart, and one that was down when its row just went.
-    The methods that take an id work for both.
+    `unlisted` has each metadata agent that is beside a Neutron agent. The methods that take an id
+    work for both.
 
     `departed` has, by name, the chassis that were alive when we saw their rows go, and that have
     neither come back nor been deleted.
@@ -97,7 +96,7 @@ class Health:
         if node.chassis_row is None:
             return Verdict("down", "its Chassis row has been deleted")
         evidence = self._evidence(member)
-        if member in node.unlisted and not member.missing:
+        if member in node.unlisted:
             evidence += "; Neutron lists the OVN Neutron agent in its place"
         if member is not node.controller and not _holds_up(node.controller):
             return Verdict("down", f"its controller is down, and {evidence}")
@@ -113,8 +112,6 @@ class Health:
         missed = member.missed(self.nb_cfg)
         if member.counter is None:
             return "its counter is not a number"
-        if member.missing:
-            return "it has not registered again since its controller restarted"
         if member.starting:
             return "it has registered, and has not answered a ping yet"
         if missed is None:

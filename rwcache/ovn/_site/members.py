@@ -56,9 +56,7 @@ class Observer(NamedTuple):
         milliseconds: int,
         former: Member | None,
     ) -> Member:
-        heartbeat = heard_at = (
-            milliseconds / 1000 if 0 < milliseconds <= _LAST_MILLISECOND else None
-        )
+        heartbeat = heard_at = parse_heartbeat(milliseconds)
         if former is not None and former.heartbeat == heartbeat:
             heard_at = former.heard_at
         elif heartbeat is not None and heartbeat > self.now + _CLOCK_SLACK:
@@ -133,6 +131,10 @@ class Observer(NamedTuple):
 
 def _beat(lender: Member | None) -> tuple[float | None, float | None]:
     return (None, None) if lender is None else (lender.heartbeat, lender.heard_at)
+
+
+def parse_heartbeat(milliseconds: int) -> float | None:
+    return milliseconds / 1000 if 0 < milliseconds <= _LAST_MILLISECOND else None
 
 
 def parse_counter(text: str) -> int | None:

@@ -52,18 +52,16 @@ class Nodes:
         listed: dict[str, Node] = {}
         unlisted: dict[str, Node] = {}
         departed: dict[str, Node] = {}
-        now = time.time()
         with self._mutex:
             for key in self._claims:
                 if (node := self._claims.first(key)) and not node.remote:
-                    (listed if node.lists(key) else unlisted)[key] = node
+                    if node.lists(key):
+                        listed[key] = node
+                    elif not node.member(key).missing:
+                        unlisted[key] = node
             for name, (node, left_at) in self._departed.items():
                 if not node.remote and left_at < node.expires_at(node.controller):
                     departed[name] = node
-                # A restart removes the rows for a moment, which is no good news of a dead agent.
-                if not node.remote and now < left_at + self._down_after:
-                    down = (key for key in node.ids if node.member(key).deadline <= left_at)
-                    unlisted |= {key: node for key in down if self._claims.first(key) is None}
             return Health(listed, unlisted, departed, self.nb_cfg or 0, self._down_after)
 
     def local(self) -> list[Node]:
@@ -111,17 +109,12 @@ class Nodes:
             before, self._before = self._before, {}
             return before, {key: self._listed(key) for key in before}
 
-    def forget(self, agent_id: str) -> None:
-        """Stop expecting an agent back, since somebody has deleted it, or its host by name."""
+    def forget(self, name: str) -> None:
+        """Stop expecting a chassis back, since somebody has deleted it, or its host by name."""
         with self._mutex:
-            for name, (node, left_at) in list(self._departed.items()):
-                if agent_id in (name, node.host):
-                    del self._departed[name]
-                elif agent_id in node.ids:
-                    self._departed[name] = _Departure(node.without(agent_id), left_at)
-            for old in self._claims.all(agent_id):
-                if old.member(agent_id).missing:
-                    self._replace(old.private_row.uuid, old, old.without(agent_id))
+            for key, (node, _) in list(self._departed.items()):
+                if name in (key, node.host):
+                    del self._departed[key]
 
     def _referring_to(self, chassis: Iterable[UUID]) -> list[UUID]:
         return [private for uuid in chassis for private in self._links.get(uuid, ())]

@@ -1,4 +1,4 @@
-"""Whether ovn-northd passes pings on from the Northbound database to the Southbound one."""
+"""The Northbound database's pings, and whether ovn-northd passes them on to the Southbound one."""
 
 import time
 from collections.abc import Callable
@@ -8,19 +8,27 @@ from uuid import UUID
 from rwcache._agents.liveness import behind
 from rwcache.ovn._client import link
 
-NORTHD_TIME = 5.0  # for passing a ping on
+NORTHD_TIME = 15.0  # for passing a ping on. One that just misses a busy round waits for two.
 _POLL = 0.05
+_MOST_PINGS = 1000  # whose times are kept
 
 
-class NorthboundCounter:
+class _Sent(NamedTuple):
+    nb_cfg: int
+    seen_at: float  # by the monotonic clock
+
+
+class Northd:
     """`nb_cfg` is the number of the latest ping, or None while we cannot know it."""
 
-    def __init__(self, connection: link.Connection) -> None:
+    def __init__(self, connection: link.Connection, arrived: Callable[[], int | None]) -> None:
+        """`arrived` returns the Southbound nb_cfg, or None if it is not known."""
         self.nb_cfg: int | None = None
         self.refusal = ""  # of our last ping, until anybody's gets through
         self._connection = connection
+        self._arrived = arrived
         self._in_sync = False
-        self._last_known: int | None = None  # unlike nb_cfg, it outlasts a reconnect
+        self._sent: tuple[_Sent, ...] = ()  # the oldest first. They outlast a reconnect.
         self._tables = link.tables_of(connection)
         link.listen(connection, self)
 
@@ -33,6 +41,30 @@ class NorthboundCounter:
         """Why it is not connected."""
         return self._tables.problem() or self.refusal or f"waiting for {self._tables.remote()}"
 
+    def behind(self) -> int | None:
+        """Return how many pings have not reached the Southbound database, if we can know."""
+        sent, arrived = self.nb_cfg, self._arrived()
+        return None if sent is None or arrived is None else max(behind(arrived, sent), 0)
+
+    def waited(self) -> float | None:
+        """Return for how long we have seen the oldest of those wait, or 0 if there is none.
+
+        A busy ovn-northd can be behind all the time, and yet pass each ping on within seconds.
+        """
+        if self.behind() is None:
+            return None
+        waiting = self._waiting()
+        return time.monotonic() - waiting[0].seen_at if waiting else 0.0
+
+    def wait(self, patience: float) -> bool:
+        """Wait for the pings that are due now. Return True if one has waited `patience` in vain."""
+        due = set(self._waiting())
+        while (waited := self.waited()) and not due.isdisjoint(self._waiting()):
+            if waited >= patience:
+                return True
+            time.sleep(_POLL)
+        return False
+
     def note(self, table: str, uuid: UUID) -> None:
         pass  # there is only one row to read
 
@@ -40,51 +72,16 @@ class NorthboundCounter:
         self._in_sync = self._tables.in_sync()
         rows = self._tables.rows("NB_Global").values() if self._in_sync else ()
         nb_cfg = next((self._tables.read(row, "nb_cfg", 0) for row in rows), None)
-        if nb_cfg is not None and self._last_known not in (None, nb_cfg):
+        if nb_cfg is not None and not (self._sent and self._sent[-1].nb_cfg == nb_cfg):
             self.refusal = ""
-        self.nb_cfg, self._last_known = nb_cfg, self._last_known if nb_cfg is None else nb_cfg
+            # A higher number is from before the database was rebuilt.
+            earlier = [each for each in self._waiting() if behind(each.nb_cfg, nb_cfg) > 0]
+            self._sent = (*earlier[:_MOST_PINGS], _Sent(nb_cfg, time.monotonic()))
+        self.nb_cfg = nb_cfg
 
     def close(self) -> None:
         self._tables.listeners.remove(self)
 
-
-class _Debt(NamedTuple):
-    """A ping that ovn-northd has yet to pass on."""
-
-    nb_cfg: int
-    noticed_at: float
-
-
-class Northd:
-    def __init__(self, sent: Callable[[], int | None], arrived: Callable[[], int | None]) -> None:
-        """These return the Northbound and the Southbound nb_cfg, or None if it is not known."""
-        self._sent = sent
-        self._arrived = arrived
-        self._debt: _Debt | None = None
-
-    def behind(self) -> int | None:
-        """Return the pings that have not reached the Southbound database, if we can know."""
-        sent, arrived = self._sent(), self._arrived()
-        return None if sent is None or arrived is None else max(behind(arrived, sent), 0)
-
-    def lag(self, patience: float) -> int:
-        """Return `behind` if one ping has been due for `patience` seconds, or else 0.
-
-        Every ping puts ovn-northd behind for a moment, so the first look proves nothing.
-        """
-        arrived, pings = self._arrived() or 0, self.behind()
-        debt, now = self._debt, time.monotonic()
-        if not pings:
-            self._debt = None
-            return 0
-        if debt is None or behind(arrived, debt.nb_cfg) <= 0:
-            debt = self._debt = _Debt(arrived + pings, now)
-        return pings if now - debt.noticed_at >= patience else 0
-
-    def wait(self, patience: float) -> int:
-        """Return `lag` as soon as it is known for the pings that are due now."""
-        lag, debt = self.lag(patience), self._debt
-        while not lag and debt is not None and debt is self._debt:
-            time.sleep(_POLL)
-            lag = self.lag(patience)
-        return lag
+    def _waiting(self) -> list[_Sent]:
+        arrived = self._arrived()
+        return [each for each in self._sent if arrived is None or behind(arrived, each.nb_cfg) > 0]

@@ -15,8 +15,7 @@ from rwcache.ovn._follow.status import Status
 from rwcache.ovn._site.answers import Answers
 from rwcache.ovn._site.commands import Ping
 from rwcache.ovn._site.health import Health
-from rwcache.ovn._site.northd import NORTHD_TIME as NORTHD_TIME
-from rwcache.ovn._site.northd import NorthboundCounter, Northd
+from rwcache.ovn._site.northd import NORTHD_TIME, Northd
 from rwcache.ovn._site.source import ANSWERS_OPTION, AgentSource
 from rwcache.ovn.errors import OperationError, OvnError, RefusedError
 
@@ -66,8 +65,7 @@ class Attempt(NamedTuple):
 
 
 class Examination(NamedTuple):
-    attempt: Attempt | None
-    lag: int  # the pings that ovn-northd is lastingly behind
+    northd_stalls: bool  # a ping has waited for all of our patience
     silent: tuple[str, ...]  # they were alive, and have not answered
     unsure: tuple[str, ...]  # they count as down, but have had no fresh ping and time to answer
 
@@ -81,11 +79,9 @@ class Pings:
         is_connected: Callable[[], bool],
     ) -> None:
         self.interval = ping_interval(source.down_after)
-        self.northbound = northbound = None if nb is None else NorthboundCounter(nb)
-        self._northd = Northd(
-            sent=lambda: northbound.nb_cfg if northbound else None,
-            arrived=lambda: source.nodes.nb_cfg if northbound and is_connected() else None,
-        )
+        self.northd: Northd | None = None
+        if nb is not None:
+            self.northd = Northd(nb, lambda: source.nodes.nb_cfg if is_connected() else None)
         self._source = source
         self._nb = nb
         self._timeout = timeout
@@ -106,29 +102,28 @@ class Pings:
 
     def close(self, deadline: float) -> None:
         self._closed.set()
-        if self.northbound is not None:
-            self.northbound.close()
+        if self.northd is not None:
+            self.northd.close()
         if self._thread is not None:
             join(self._thread, deadline)
 
     def describe(self, status: Status, is_open: bool) -> Status:
         """Add what only a site has."""
-        source, northbound = self._source, self.northbound
+        source, northd = self._source, self.northd
         return dataclasses.replace(
             status,
             problem=status.problem or (ANSWERS_OFF if source.answers_off else ""),
             nb_cfg=source.nodes.nb_cfg,
-            northd_behind=self._northd.behind(),
+            northd_behind=northd.behind() if northd else None,
+            northd_wait=northd.waited() if northd else None,
             answers_off=source.answers_off,
-            nb_connected=None if northbound is None else is_open and northbound.is_connected,
+            nb_connected=is_open and northd.is_connected if northd else None,
             unpinged_for=source.unpinged_for(),
         )
 
-    def northd_lag(self, patience: float = NORTHD_TIME) -> int:
-        return self._northd.lag(patience)
-
-    def wait_for_northd(self, patience: float) -> int:
-        return self._northd.wait(patience)
+    def northd_stalls(self, patience: float) -> bool:
+        """Wait for the pings that are on their way. Return True if one takes longer than this."""
+        return self.northd is not None and self.northd.wait(patience)
 
     def ping(self, wait: bool, timeout: float) -> PingResult:
         before = self._source.health() if wait else None
@@ -138,13 +133,13 @@ class Pings:
 
     def send(self, interval: float = math.inf) -> Attempt:
         """Ping, if it is time to. `interval` can shorten the usual one."""
-        if self._nb is None or self.northbound is None:
+        if self._nb is None or self.northd is None:
             raise OperationError("a ping needs the Northbound database: pass nb")
         ping = Ping(min(interval, self.interval), self._pause_after)
         try:
             execute(self._nb, ping, self._timeout)
         except RefusedError as error:
-            self.northbound.refusal = str(error)
+            self.northd.refusal = str(error)
             raise
         return Attempt(ping.sent, ping.nb_cfg, ping.due_in)
 
@@ -172,10 +167,10 @@ class Pings:
         # A controller catches up by itself, so it is suspect only while the last ping is young.
         suspects = down if self._source.ping_age() < ANSWER_TIME else late
         attempt = self._send_for(late, before, deadline, northd_patience) if ping else None
-        lag = self._northd.wait(northd_patience)
+        is_stalled = self.northd_stalls(northd_patience)
         left, silent = deadline - time.monotonic(), tuple[str, ...]()
-        if lag or self._source.answers_off:
-            return Examination(attempt, lag, silent, tuple(late))
+        if is_stalled or self._source.answers_off:
+            return Examination(is_stalled, silent, tuple(late))
         if attempt is None:
             self.answers.wait_for_the_late(before, down, left)
         else:
@@ -185,7 +180,7 @@ class Pings:
         if left >= min(ANSWER_TIME, before.down_after):
             is_fresh = after.nb_cfg != before.nb_cfg
             unsure = filter(lambda key: not is_fresh and after.needs_a_ping(key), unsure)
-        return Examination(attempt, lag, silent, tuple(unsure))
+        return Examination(is_stalled, silent, tuple(unsure))
 
     def _send_for(
         self, late: list[str], health: Health, deadline: float, patience: float
@@ -214,9 +209,9 @@ class Pings:
             if new.due_in < math.inf:
                 if pause(min(new.due_in, 1.0)):
                     break
-            elif self._source.answers_off or self._northd.wait(patience):
+            elif self._source.answers_off or self.northd_stalls(patience):
                 break
-            elif self._northd.behind() is None:
+            elif self.northd is None or self.northd.behind() is None:
                 raise OperationError("lost a database while waiting for our turn to ping")
             new = self.send(interval)
         return new
@@ -242,7 +237,7 @@ class Pings:
             pause = min(every, attempt.due_in + max(every - self.interval, 0))
             if self._source.answers_off:
                 log.warn("off", "Not pinging, since %s", ANSWERS_OFF)
-            elif self.northd_lag():
+            elif self.northd and (self.northd.waited() or 0) >= NORTHD_TIME:
                 log.warn("behind", "Not pinging, since ovn-northd is behind: is it running?")
 
     def _pause_after(self, nb_cfg: int) -> float:

@@ -102,13 +102,6 @@ class Node(NamedTuple):
             or (self.chassis_row is None) != (old.chassis_row is None)
         )
 
-    def without(self, helper_id: str) -> "Node":
-        return self._replace(
-            helpers=tuple(member for member in self.helpers if member.id != helper_id),
-            unlisted=tuple(member for member in self.unlisted if member.id != helper_id),
-            ids=tuple(key for key in self.ids if key != helper_id),
-        )
-
     def postponed(self, seconds: float) -> "Node":
         def later(member: Member) -> Member:
             is_due = math.isfinite(member.deadline)
@@ -220,10 +213,10 @@ def _missing(
     private_ids: Mapping[str, str],
     observer: Observer,
 ) -> Iterator[Member]:
-    """A restarted controller makes a new row, in which a dead Python agent never registers.
+    """A restarted controller makes a new row, in which its Python agents register again later.
 
-    Such an agent is judged as one that has registered, until another comes to do its job. It may
-    even answer: Neutron 26's OVN agent goes on writing its counter, but never its id again.
+    We keep them in mind until then, or until another comes to do the job, so that one which was
+    down does not come up by merely registering.
     """
     ids = {member.id for member in present}
     jobs = {member.type is AgentType.VPN for member in present if member.id not in formers}
