@@ -444,6 +444,13 @@ def test_the_trial_in_the_docs_ends_with_the_alert(tmp_path):
 
 def test_the_scrape_benchmark_runs():
     done = python(
-        "-m", "benchmarks.scrape", "--chassis=5", "--scrapes=2", "--ports=600", "--baseline", ROOT
+        "-m",
+        "benchmarks.scrape",
+        "--chassis=5",
+        "--scrapes=2",
+        "--ports=600",
+        "--routers=9",
+        "--baseline",
+        ROOT,
     )
     assert (done.returncode, "10 agents" in done.stdout) == (0, True), done.stderr

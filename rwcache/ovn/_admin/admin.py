@@ -108,12 +108,14 @@ class Admin:
             if about is None:
                 ailing = {agent.chassis for agent in down}
                 hosts = {each.uuid for each in chassis if each.name in ailing or each.is_leftover}
-                more = fetcher.cut_off(records.live().values())
+                fetcher.pick_cut_off(records.live().values())
             else:
                 named = {each.host for each in chassis if each.name in about}
                 hosts = {each.uuid for each in chassis if each.host in named}
-                more = fetcher.waiting_for(hosts)
-            bindings = fetcher.bindings([*fetcher.bound_to(hosts), *fetcher.unbound(), *more])
+                fetcher.pick_waiting(hosts)
+            fetcher.pick_bound(hosts)
+            fetcher.pick_unbound()
+            bindings = fetcher.bindings()
             datapaths = len(reader.distinct("Datapath_Binding", "tunnel_key"))
         judgment = judge(records._replace(bindings=bindings))
         networks = {name for each in fetcher.networks.values() for name in each}

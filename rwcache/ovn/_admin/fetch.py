@@ -26,7 +26,9 @@ _COLUMNS = (
     " parent_port virtual_parent ha_chassis_group"
 )
 _PATCH = "patch"
-_UNBOUND = ["chassis", "==", NOTHING]
+_BOUND, _UNBOUND = ["chassis", "!=", NOTHING], ["chassis", "==", NOTHING]
+# ovn-northd fills this in if the port asks for a chassis that exists.
+_PLACED, _UNPLACED = ["requested_chassis", "!=", NOTHING], ["requested_chassis", "==", NOTHING]
 _NO_NETWORKS = frozenset[str]()
 
 
@@ -47,77 +49,99 @@ def workload_queries(reader: Reader, chassis: Chassis) -> list[list[Json]]:
 
 
 class Fetcher:
-    """For one look at the database. The methods that pick ports give their UUIDs."""
+    """For one look at the database: first pick ports, and then take their `bindings`.
+
+    An outage can strand VMs by the hundred thousand. Where the few columns by which a port is
+    picked settle its verdict, they are its record. Any other port is read again in full.
+    """
 
     def __init__(self, reader: Reader, chassis: Iterable[Chassis]) -> None:
         self._reader = reader
         self._chassis = {each.uuid: each for each in chassis}
+        self._brief: dict[UUID, Binding] = {}
+        self._to_read: set[UUID] = set()
         self.networks: dict[UUID, frozenset[str]] = {}  # the physical ones, by switch
         for row in reader.select(PORTS, "datapath options", _is("localnet")):
             if name := row.options.get("network_name"):
                 self.networks[row.datapath] = self.networks.get(row.datapath, _NO_NETWORKS) | {name}
         # In this order, so that a router which is being made does not seem to lack a gateway.
         self._need_gateways = self._neutron_gateway_ports()
-        self._gateways = reader.select(PORTS, "logical_port chassis", _is(GATEWAY))
+        common = _is_none_of(VM, VIRTUAL, EXTERNAL, _PATCH, "localport", "localnet", "remote")
+        self._gateways = reader.select(PORTS, "logical_port type chassis", *common)
 
-    def bound_to(self, hosts: Collection[UUID]) -> Iterator[UUID]:
-        bound = ["chassis", "!=", NOTHING]
-        if len(hosts) > MOST_SCANS:  # hosts that have long been dead are mostly empty
-            hosts = self._reader.distinct(PORTS, "chassis", bound).intersection(hosts)
-        return _uuids(self._reader.among(PORTS, "chassis", hosts, bound))
+    def pick_bound(self, hosts: Collection[UUID]) -> None:
+        reader, hosts = self._reader, self._having_ports(hosts, _BOUND)
+        rest = [[_BOUND]]
+        if len(hosts) > MOST_SCANS and reader.has(PORTS, "requested_chassis"):
+            rest = [[_BOUND, _UNPLACED], [_BOUND, _PLACED, *_is_none_of(VM)]]
+            where = (_BOUND, _PLACED, _is(VM))
+            for row in reader.among(PORTS, "chassis", hosts, *where, also="logical_port"):
+                host = self._chassis[row.chassis].name
+                self._brief[row.uuid] = Binding(row.uuid, row.logical_port, chassis=host)
+        for conditions in rest:
+            self._pick(reader.among(PORTS, "chassis", hosts, *conditions))
 
-    def waiting_for(self, hosts: Collection[UUID]) -> Iterator[UUID]:
+    def pick_waiting(self, hosts: Collection[UUID]) -> None:
         """Those that are shut off there or migrating there, and those that they stand by for."""
         reader = self._reader
-        for column in ("requested_chassis", "additional_chassis"):
-            if reader.has(PORTS, column):
-                yield from _uuids(reader.among(PORTS, column, hosts, [column, "!=", NOTHING]))
+        if reader.has(PORTS, "requested_chassis"):
+            self._pick(reader.among(PORTS, "requested_chassis", hosts, _UNBOUND))
+        if reader.has(PORTS, "additional_chassis"):
+            migrating = ["additional_chassis", "!=", NOTHING]
+            self._pick(reader.among(PORTS, "additional_chassis", hosts, migrating))
         gateways = reader.distinct("HA_Chassis", "chassis").intersection(hosts)
         members = set(_uuids(reader.among("HA_Chassis", "chassis", gateways)))
         groups = set(_uuids(reader.among("HA_Chassis_Group", "ha_chassis", members)))
         in_a_group = ["ha_chassis_group", "!=", NOTHING]
-        yield from _uuids(reader.among(PORTS, "ha_chassis_group", groups, in_a_group))
+        self._pick(reader.among(PORTS, "ha_chassis_group", groups, in_a_group))
 
-    def unbound(self) -> Iterator[UUID]:
+    def pick_unbound(self) -> None:
         """All but the VMs that are merely shut off."""
         reader = self._reader
-        # ovn-northd fills in requested_chassis if there is such a chassis.
-        unplaced = [["requested_chassis", "==", NOTHING]] * reader.has(PORTS, "requested_chassis")
-        yield from _uuids(reader.ports("", _UNBOUND, _is(VM), *unplaced))
-        if reader.has(PORTS, "up"):
-            yield from _uuids(reader.ports("", _UNBOUND, _is(VM), ["up", "==", True]))
-        others = _is_none_of(VM, VIRTUAL, _PATCH, "localport", "localnet", "remote")
-        yield from _uuids(reader.ports("", _UNBOUND, *others))
+        kinds: list[list[Json]] = [[]]
+        if reader.has(PORTS, "requested_chassis"):
+            kinds = [[_UNPLACED], [_PLACED, ["up", "==", True]]]
+        for where in kinds:
+            for row in reader.ports(
+                "logical_port options up parent_port", _UNBOUND, _is(VM), *where
+            ):
+                name, request, parent = row.logical_port, _request(row, VM), row.parent_port or ""
+                if _is_up(row) and (parent or not request):
+                    self._to_read.add(row.uuid)
+                self._brief[row.uuid] = Binding(
+                    row.uuid, name, VM, None, _is_up(row), request, parent
+                )
+        self._pick(reader.ports("", _UNBOUND, _is(EXTERNAL)))
+        self._pick(row for row in self._gateways if row.chassis is None)
         unscheduled = self._need_gateways - set(map(_router_port, self._gateways))
-        yield from _uuids(reader.among(PORTS, "logical_port", unscheduled, _is(_PATCH)))
+        self._pick(reader.among(PORTS, "logical_port", unscheduled, _is(_PATCH)))
 
-    def cut_off(self, live: Collection[Chassis]) -> Iterator[UUID]:
+    def pick_cut_off(self, live: Collection[Chassis]) -> None:
         """Those that are bound to a chassis which may lack their network."""
-        reader = self._reader
-        yield from _uuids(reader.select(PORTS, "", _is(L2_GATEWAY)))
+        held = self._gateways
+        self._pick(row for row in held if row.type == L2_GATEWAY)
 
-        held = [*self._gateways, *reader.select(PORTS, "logical_port chassis", _is(PINNED))]
         holders = [self._chassis[key] for key in {r.chassis for r in held} & self._chassis.keys()]
         lacked = {n for n in set(self.networks.values()) if any(c.missing(n) for c in holders)}
         plugged = self._router_networks([s for s, n in self.networks.items() if n in lacked])
-        for row in held if plugged else ():
-            if self._lacks(row.chassis, plugged.get(_router_port(row), ())):
-                yield row.uuid
+        self._pick(r for r in held if self._lacks(r.chassis, plugged.get(_router_port(r), ())))
 
-        on_switches = [["chassis", "!=", NOTHING], *_is_none_of(GATEWAY, PINNED, VIRTUAL, _PATCH)]
-        hosts = self._suspects(live, on_switches)
-        for row in reader.among(PORTS, "chassis", hosts, *on_switches, also="datapath"):
-            if self._lacks(row.chassis, self.networks.get(row.datapath, ())):
-                yield row.uuid
+        on_switches = [_BOUND, *_is_none_of(GATEWAY, PINNED, VIRTUAL, _PATCH)]
+        hosts = self._having_ports(self._suspects(live, on_switches), *on_switches)
+        rows = self._reader.among(PORTS, "chassis", hosts, *on_switches, also="datapath")
+        self._pick(r for r in rows if self._lacks(r.chassis, self.networks.get(r.datapath, ())))
 
-    def bindings(self, uuids: Iterable[UUID]) -> list[Binding]:
-        """Return the records of these ports, and of the parents that they depend on."""
-        rows = self._read(uuids)
+    def bindings(self) -> list[Binding]:
+        """Return the records of the ports that were picked, and of the parents that they have."""
+        rows = self._read(self._to_read)
+        brief = [each for uuid, each in self._brief.items() if uuid not in self._to_read]
         parents = {_parent(row) for row in rows if _may_run(row)}
-        parents -= {"", *(row.logical_port for row in rows)}
+        parents -= {"", *(row.logical_port for row in rows), *(each.name for each in brief)}
         rows += self._read(_uuids(self._reader.among(PORTS, "logical_port", parents)))
         # external_ids is the largest column by far, so it is read only where it decides something.
-        unasked = (row for row in rows if row.type == VM and _may_run(row) and not _request(row))
+        unasked = (
+            row for row in rows if row.type == VM and _may_run(row) and not _request(row, VM)
+        )
         ids = self._reader.by_uuid(PORTS, "external_ids", _uuids(unasked))
         withdrawn = {row.uuid for row in ids if _is_withdrawn(row)}
         groups = self._groups(row.ha_chassis_group for row in rows if row.ha_chassis_group)
@@ -132,8 +156,8 @@ class Fetcher:
                 row.logical_port,
                 row.type,
                 self._chassis[row.chassis].name if row.chassis else None,
-                bool(getattr(row, "up", False)),
-                _request(row),
+                _is_up(row),
+                _request(row, row.type),
                 _parent(row),
                 row.uuid in withdrawn,
                 tuple(self._chassis[key].name for key in incoming if key in self._chassis),
@@ -143,7 +167,16 @@ class Fetcher:
 
         of_routers = {row: record(row) for row in rows if row.type in (GATEWAY, PINNED, _PATCH)}
         ports = (record(row) for row in rows if row.type in (VM, VIRTUAL, L2_GATEWAY, EXTERNAL))
-        return [*ports, *self._routers(of_routers)]
+        return [*brief, *ports, *self._routers(of_routers)]
+
+    def _pick(self, rows: Iterable[Row]) -> None:
+        self._to_read.update(_uuids(rows))
+
+    def _having_ports(self, hosts: Collection[UUID], *where: Json) -> Collection[UUID]:
+        """Among many hosts, as of those that have long been dead, few may be worth asking about."""
+        if len(hosts) <= MOST_SCANS:
+            return hosts
+        return self._reader.distinct(PORTS, "chassis", *where).intersection(hosts)
 
     def _read(self, uuids: Iterable[UUID]) -> list[Row]:
         """A chassis that we do not know has registered this moment, so its ports are well."""
@@ -228,7 +261,7 @@ class Fetcher:
         return {uuid: tuple(name for _, name in group) for uuid, group in ranked.items()}
 
     def _lacks(self, uuid: UUID | None, networks: Collection[str]) -> bool:
-        return uuid in self._chassis and bool(self._chassis[uuid].missing(networks))
+        return bool(networks and uuid in self._chassis and self._chassis[uuid].missing(networks))
 
 
 def _uuids(rows: Iterable[Row]) -> Iterator[UUID]:
@@ -240,17 +273,21 @@ def _router_port(row: Row) -> str:
     return str(row.logical_port).removeprefix("cr-")
 
 
+def _is_up(row: Row) -> bool:
+    return bool(getattr(row, "up", False))
+
+
 def _may_run(row: Row) -> bool:
-    return bool(row.chassis or getattr(row, "up", False))
+    return row.chassis is not None or _is_up(row)
 
 
 def _parent(row: Row) -> str:
     return row.parent_port or row.virtual_parent or ""
 
 
-def _request(row: Row) -> str:
+def _request(row: Row, kind: str) -> str:
     """During a migration it names several hosts, of which the first is where the VM runs."""
-    return str(row.options.get(REQUEST_OPTIONS.get(row.type), "")).partition(",")[0]
+    return str(row.options.get(REQUEST_OPTIONS.get(kind), "")).partition(",")[0]
 
 
 def _is_withdrawn(row: Row) -> bool:

@@ -18,7 +18,7 @@ PORTS = "Port_Binding"
 NOTHING: Json = ["set", []]
 MOST_SCANS = 32  # reading one column of a whole table costs the server about as much
 
-_PAGE = 15_000  # rows with a small column or two
+_PAGE = 8000  # rows with a small column or two
 _BATCH = 1000  # whole rows
 
 
@@ -56,47 +56,59 @@ class Reader:
             for value in values:
                 yield from self.select(table, columns, [column, "includes", atom(value)], *where)
             return
-        wanted = set(values)
-        for row in self.ports(columns, *where) if table == PORTS else self.select(table, columns):
-            value = getattr(row, column)
-            if not wanted.isdisjoint(value if isinstance(value, tuple) else [value]):
-                yield row
+        names, wanted = ["_uuid", *columns.split()], set(map(str, values))
+        rows = self._pages(names, where) if table == PORTS else self._ask(table, names, [where])
+        found = (row for row in rows if not wanted.isdisjoint(_texts(row[column])))
+        yield from self._decode(table, columns, found)
 
     def ports(self, columns: str, *where: Json) -> Iterator[Row]:
-        """Give any number of ports, in pages.
+        """Give any number of ports."""
+        names = ["_uuid", *self._types(PORTS, columns)]
+        return self._decode(PORTS, columns, self._pages(names, where))
 
-        OVSDB has no limit clause, but it can compare tunnel keys, and a datapath has each key once.
-        """
+    def _pages(self, columns: list[str], where: Json) -> Iterator[Json]:
+        """OVSDB has no limit clause, but it compares tunnel keys, and a datapath has each once."""
         keys = sorted(self.distinct(PORTS, "tunnel_key", *where))
         if not keys:
             return
-        datapaths = len(self.distinct(PORTS, "datapath", *where))
+        datapaths = len(self._ask(PORTS, ["datapath"], [where]))
         width = safe_width = max(_PAGE // max(datapaths, 1), 1)
         while page := keys[:width]:
             bounds = (["tunnel_key", ">=", page[0]], ["tunnel_key", "<=", page[-1]])
-            rows = self.select(PORTS, columns, *bounds, *where)
+            rows = self._ask(PORTS, columns, [[*bounds, *where]])
             yield from rows
             keys = keys[width:]
             # Only large networks have high keys, so the pages can widen.
             width = max(min(2 * width, width * _PAGE // max(len(rows), 1)), safe_width)
 
     def _rows(self, table: str, columns: str, queries: list[Json]) -> list[Row]:
-        types = self._types(table, columns)
-        create = RowType(types).create
-        rows = self._ask(table, ["_uuid", *types], queries)
-        return [create(UUID(row["_uuid"][1]), row) for row in rows]
+        rows = self._ask(table, ["_uuid", *self._types(table, columns)], queries)
+        return list(self._decode(table, columns, rows))
 
-    def _ask(self, table: str, columns: list[str], queries: list[Json]) -> Iterator[Json]:
+    def _decode(self, table: str, columns: str, rows: Iterable[Json]) -> Iterator[Row]:
+        create = RowType(self._types(table, columns)).create
+        return (create(UUID(row["_uuid"][1]), row) for row in rows)
+
+    def _ask(self, table: str, columns: list[str], queries: list[Json]) -> list[Json]:
         select = {"op": "select", "table": table, "columns": columns}
         operations = (select | {"where": where} for where in queries)
-        for result in self._client.call("transact", SOUTHBOUND.name, *operations):
+        results = self._client.call("transact", SOUTHBOUND.name, *operations)
+        for result in results:
             if "error" in result:
                 raise jsonrpc.RpcError(result.get("details", result["error"]))
-            yield from result["rows"]
+        return [row for result in results for row in result["rows"]]
 
     def _types(self, table: str, columns: str) -> dict[str, Column]:
         known = self._tables[table]["columns"]
         return {name: Column(known[name]["type"]) for name in columns.split() if name in known}
+
+
+def _texts(datum: Json) -> list[str]:
+    """Return the strings or UUIDs in a value, without the cost of decoding it."""
+    if isinstance(datum, str):
+        return [datum]
+    tag, content = datum
+    return [content] if tag == "uuid" else [text for each in content for text in _texts(each)]
 
 
 def atom(value: UUID | str) -> Json:
