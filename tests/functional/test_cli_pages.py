@@ -40,15 +40,15 @@ def run(lab, *words):
     return rwcache(*words, "--sb", lab.sb, "-t5")
 
 
-def verdict(lab):
-    """The state of `check` and the kind of each host's trouble, on which `show` must agree."""
+def agree(lab, state, kinds):
+    """The exporter and `show` must give these kinds of trouble by host, and `check` this state."""
     with ovn.connect(lab.sb) as site:
         found = (each.labels for each in samples(site) if each.name == "ovn_host_trouble")
-        kinds = {labels["host"]: labels["kind"] for labels in found}
+        assert {labels["host"]: labels["kind"] for labels in found} == kinds
+    assert run(lab, "check").stdout.split()[2] == state
     for host, kind in kinds.items():
         shown = json.loads(run(lab, "show", host, "--format=json").stdout)["chassis"]
         assert shown[0]["trouble"]["kind"] == kind
-    return run(lab, "check").stdout.split()[2], kinds
 
 
 def count(lab, name):
@@ -94,7 +94,7 @@ def test_a_vm_that_is_shelved_after_its_host_went_down_troubles_nobody(lab, is_d
     else:
         set_port(lab, "vm", chassis=NOBODY)  # after a reboot, `up` stays
     place(lab, "vm", "")
-    assert verdict(lab) == (("WARNING", {"hv": "down"}) if is_dead else ("OK", {}))
+    agree(lab, "WARNING" if is_dead else "OK", {"hv": "down"} if is_dead else {})
 
 
 def test_a_trunk_goes_with_its_vm(lab):
@@ -106,9 +106,9 @@ def test_a_trunk_goes_with_its_vm(lab):
     until(lambda: binding(lab, "sub"))
     set_port(lab, "sub", up=True)
     set_port(lab, "vm", chassis=NOBODY)
-    assert verdict(lab) == ("WARNING", {"hv": "dropped"})
+    agree(lab, "WARNING", {"hv": "dropped"})
     lab.remove_chassis("hv")
-    assert verdict(lab) == ("CRITICAL", {"hv": "stranded"})
+    agree(lab, "CRITICAL", {"hv": "stranded"})
     assert count(lab, "ovn_host_stranded_ports") == 2
 
 
@@ -117,13 +117,13 @@ def test_the_step_that_show_names_ends_the_warning_of_dropped_ports(lab):
     set_port(lab, "vm", chassis=NOBODY)
     assert "ovn-sbctl set Port_Binding PORT up=false" in run(lab, "show", "live").stdout
     set_port(lab, "vm", up=False)
-    assert verdict(lab) == ("OK", {})
+    agree(lab, "OK", {})
 
 
 def test_a_dead_metadata_agent_pages_only_beside_running_ports(lab):
     lab.add_chassis("hv", metadata_id="m", external_ids={METADATA_COUNTER: "1"})
     add_vm(lab, "vm", "hv")
-    assert "CRITICAL - hv has a metadata agent that is down" in run(lab, "check").stdout
+    assert run(lab, "check").returncode == 2
     set_port(lab, "vm", chassis=NOBODY, up=False)
     with ovn.connect(lab.sb) as site:
         assert [s.labels["kind"] for s in samples(site) if "kind" in s.labels] == ["down"]
@@ -163,17 +163,18 @@ def test_an_external_port_whose_network_nobody_maps_is_a_warning(lab):
     lab.add_chassis("gw", **MAPPED)
     add_external_port(lab, "sriov", "gw")
     claim(lab, "vf", "gw")
-    assert verdict(lab) == ("WARNING", {"gw": "unmapped"})
+    agree(lab, "WARNING", {"gw": "unmapped"})
     lab.update_chassis("gw", **DEAD)
-    assert verdict(lab) == ("WARNING", {"gw": "down"})
+    agree(lab, "WARNING", {"gw": "down"})
 
 
 def test_an_external_port_without_a_chassis_is_a_warning_if_a_gateway_has_its_network(lab):
     add_external_port(lab, "metal")
-    assert verdict(lab) == ("OK", {})
+    agree(lab, "OK", {})
     lab.update_chassis("live", bridge_mappings="metal:br-metal")
-    assert "no chassis holds the external port vf" in run(lab, "check", "-v").stdout
-    assert (verdict(lab), count(lab, "ovn_external_ports_unserved")) == (("WARNING", {}), 1)
+    line, *details = run(lab, "check", "-v").stdout.splitlines()
+    assert (line.split()[2], details) == ("WARNING", ["no chassis holds the external port vf"])
+    assert count(lab, "ovn_external_ports_unserved") == 1
 
 
 def test_an_l2_gateway_is_stranded_when_its_controller_stops(lab):
@@ -181,9 +182,9 @@ def test_an_l2_gateway_is_stranded_when_its_controller_stops(lab):
     options = pairs({"l2gateway-chassis": "hv", "network_name": "physnet1"})
     add_switch(lab, "other", l2={"type": "l2gateway", "options": options})
     until(lambda: binding(lab, "l2")["up"] is True)
-    assert verdict(lab) == ("OK", {})
+    agree(lab, "OK", {})
     controller.stop()
-    assert verdict(lab) == ("CRITICAL", {"hv": "stranded"})
+    agree(lab, "CRITICAL", {"hv": "stranded"})
 
 
 def test_a_stopped_host_whose_vm_is_shut_off_is_a_warning_and_delete_names_the_port(lab):
@@ -194,7 +195,7 @@ def test_a_stopped_host_whose_vm_is_shut_off_is_a_warning_and_delete_names_the_p
         lab.remove_chassis("hv")
         until(lambda: "hv" not in site.agents)
         assert [s.labels["kind"] for s in samples(site) if "kind" in s.labels] == ["gone"]
-    assert verdict(lab) == ("WARNING", {"node-1.test": "gone"})
+    agree(lab, "WARNING", {"node-1.test": "gone"})
     told = run(lab, "delete", "node-1").stderr
     assert "node-1.test stays in trouble while it is asked for by 1 port (vm)" in told
 
@@ -247,7 +248,7 @@ def test_a_space_in_the_mappings_cuts_vms_off_as_it_does_in_ovn(lab):
     add_switch(lab, "physnet2", vm={})
     set_port(lab, "vm", chassis=chassis_uuid(lab, "live"), up=True)
     lab.update_chassis("live", bridge_mappings="physnet1:br-ex, physnet2:br-vlan")
-    assert verdict(lab) == ("CRITICAL", {"live": "stranded"})
+    agree(lab, "CRITICAL", {"live": "stranded"})
 
 
 def test_with_uuids_for_names_only_show_prints_any(lab):

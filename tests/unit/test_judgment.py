@@ -155,6 +155,12 @@ def test_memory_adds_only_the_hosts_that_have_left_no_trace():
     }
 
 
+def test_a_stopped_host_that_is_asked_for_by_both_its_names_has_one_trouble():
+    found = judged(port(request="net", up=True), router(None, "c"), departed={"c": "net"})
+    assert kinds(found) == {"net": "stranded"}
+    assert found.troubles[0].summary == "has no chassis, and strands 1 port and 1 router"
+
+
 def test_a_host_with_two_chassis_has_one_trouble():
     everyone = [chassis("old", host="h"), chassis("new", host="h")]
     bindings = [port(chassis="old"), port("off", request="h", up=True)]

@@ -97,20 +97,8 @@ def _troubles(records: Records, found: Judgment) -> Iterator[Trouble]:
     down = defaultdict(list)
     for agent in records.down:
         down[agent.chassis].append(agent)
-    leftovers = (chassis.name for chassis in records.chassis if chassis.is_leftover)
-    asked_for = (name for name, each in found.impacts.items() if each.ports or each.strands)
-    holders = (name for name, each in found.impacts.items() if each.unmapped_external_ports)
-    names_on = defaultdict(list)
-    for name in sorted({*down, *leftovers, *asked_for, *holders}):
-        names_on[found.host_of(name)].append(name)
-    # All that needs memory: a host that has left no trace.
-    known = {*names_on, *found.chassis, *(chassis.host for chassis in records.chassis)}
-    for name, host in records.departed.items():
-        if known.isdisjoint((name, host)):
-            names_on[host or name] = [name]
     served = {chassis.host for chassis in found.live.values()}
-
-    for host, names in names_on.items():
+    for host, names in _names_by_host(records, found).items():
         impact = combined(map(found.impact_of, names))
         findings: list[tuple[TroubleKind, str]] = []
         for name in names:
@@ -120,10 +108,31 @@ def _troubles(records: Records, found: Judgment) -> Iterator[Trouble]:
                 state = _state_while_away(name, found, down[name], host in served)
                 if records.departed.get(name, host) != host:
                     state = f"(last on {records.departed[name]}) {state}"
-                findings.append(_of_an_absent_chassis(name, state, found, down[name], impact))
+                findings.append(_of_a_chassis_that_is_away(name, state, found, down[name], impact))
         if findings:
             kind, summary = min(findings, key=lambda finding: _RANKS[finding[0]])
             yield Trouble(host, kind, summary, [a for name in names for a in down[name]], impact)
+
+
+def _names_by_host(records: Records, found: Judgment) -> dict[str, list[str]]:
+    """Group the chassis that may be in trouble, and the names that are asked for in vain."""
+    names = {agent.chassis for agent in records.down}
+    names.update(chassis.name for chassis in records.chassis if chassis.is_leftover)
+    for name, impact in found.impacts.items():
+        if impact.ports or impact.strands or impact.unmapped_external_ports:
+            names.add(name)
+    groups = defaultdict(list)
+    for name in sorted(names):
+        groups[found.host_of(name)].append(name)
+    # Memory renames nothing, or else two exporters would give one outage two labels. It adds a
+    # host that has left no trace, and joins the two names of one that has left both.
+    present = {*found.chassis, *(chassis.host for chassis in records.chassis)}
+    for name, host in records.departed.items():
+        if name not in groups and host not in groups and present.isdisjoint((name, host)):
+            groups[host or name] = [name]
+        elif name != host and name in groups and host in groups:
+            groups[host] += groups.pop(name)
+    return groups
 
 
 def _of_a_live_chassis(
@@ -155,7 +164,7 @@ def _state_while_away(name: str, found: Judgment, down: list[DownAgent], replace
     return "has an old chassis that is down" if replaced else "is down"
 
 
-def _of_an_absent_chassis(
+def _of_a_chassis_that_is_away(
     name: str, state: str, found: Judgment, down: list[DownAgent], whole_host: Impact
 ) -> tuple[TroubleKind, str]:
     own = found.impact_of(name)
