@@ -117,7 +117,7 @@ class Observer(NamedTuple):
         is_behind = self.nb_cfg is not None and not liveness.keeps_up(reached, self.nb_cfg)
         if is_behind and deadline == NEVER:
             deadline = EXPIRED if heard_at is None else heard_at + self.down_after
-            # On first sight, nothing tells since when it has been behind.
+            # On first sight, we do not know since when it has been behind.
             if former is not None or (starting and self.watched):
                 to_answer = min(liveness.ANSWER_TIME, self.down_after)
                 deadline = max(deadline, self.now + (self.down_after if starting else to_answer))
