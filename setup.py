@@ -12,8 +12,8 @@ from setuptools.command.build_ext import build_ext
 
 HOT = {
     "_locking": "atomic blocks gil holds raw tasks waiting",
-    "_cache/store": "access blocks buckets contents entries history loans log ordering queries "
-    "sources table transaction versions",
+    "_cache/store": "access blocks buckets contents entries history index loans log ordering "
+    "queries sources table transaction versions",
     "_cache/watching": "backlog watchers",
 }
 SANITIZERS = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]

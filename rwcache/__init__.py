@@ -14,7 +14,7 @@ from rwcache._cache.group import (
     GroupView,
     GroupWatch,
 )
-from rwcache._cache.indexes import MultiIndex, SortedIndex, UniqueIndex
+from rwcache._cache.indexes import ByKey, Indexes, MultiIndex, SortedIndex, UniqueIndex
 from rwcache._cache.views import CacheTransaction, CacheVersion, CacheView
 from rwcache._cache.watching.events import CacheEvent, Commit, EventKind
 from rwcache._cache.watching.subscription import Subscription
@@ -34,6 +34,7 @@ __all__ = [
     "AgentType",
     "AgentVersion",
     "AgentView",
+    "ByKey",
     "CacheEvent",
     "CacheGroup",
     "CacheTransaction",
@@ -47,6 +48,7 @@ __all__ = [
     "GroupVersion",
     "GroupView",
     "GroupWatch",
+    "Indexes",
     "LockStatistics",
     "LockTimeout",
     "LockUpgradeError",
@@ -65,4 +67,4 @@ accelerated: bool = _IS_COMPILED
 
 _restore = _pickling.restore
 _pickling.name_publicly(Agent, AgentEvent, AgentType, CacheEvent, Commit, EventKind)
-_pickling.name_publicly(MultiIndex, RWCache, SortedIndex, UniqueIndex)
+_pickling.name_publicly(ByKey, MultiIndex, RWCache, SortedIndex, UniqueIndex)

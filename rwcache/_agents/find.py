@@ -6,13 +6,13 @@ from collections.abc import Iterable, Mapping
 from typing import TypedDict
 
 from rwcache._agents.agent import Agent, agent_type
-from rwcache._cache.indexes import IndexFunction, MultiIndex
+from rwcache._cache.indexes import Indexes, MultiIndex
 from rwcache._cache.store import queries
 from rwcache._cache.store.loans import VALUES
 from rwcache._cache.store.queries import State
 
 # From the most selective to the least: a query starts from the first one that it names.
-INDEXES: Mapping[str, IndexFunction[Agent]] = {
+INDEXES: Indexes[Agent] = {
     "host": operator.attrgetter("host"),
     "chassis_name": operator.attrgetter("chassis_name"),
     "availability_zone": MultiIndex(operator.attrgetter("availability_zones")),
@@ -75,7 +75,7 @@ def _narrow(agents: list[Agent], name: str, values: dict[object, None], now: flo
         return [agent for agent in agents if (now < agent.expires_at) in values]
     if name == "availability_zone":
         return [a for a in agents if not values.keys().isdisjoint(a.availability_zones)]
-    key = INDEXES[name]
+    key = operator.attrgetter(name)
     return [agent for agent in agents if key(agent) in values]
 
 

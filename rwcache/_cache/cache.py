@@ -53,7 +53,7 @@ class RWCache(
         indexes: Maps each index's name to a function that gives a value's key in that index, or
             None to leave the value out. It runs once, when the value is stored. If it raises, the
             cache stays as it was. Wrap it in `MultiIndex`, `UniqueIndex` or `SortedIndex` for those
-            kinds.
+            kinds, or in `ByKey` for a function of the key.
         lock: Caches that share an `RWLock` commit together. By default, a cache has its own.
     """
 

@@ -45,9 +45,10 @@ class Members:
         self._by_id = {id(member): at for at, member in enumerate(self.all)}
         if len(self._by_id) < len(self.all):
             raise ValueError("a cache can be in a group under one name only")
+        self._in_blocks = [(store_of(each).mapping_for, kind_of(each)) for each in self.all]
 
     def position(self, key: object) -> int:
-        at = self._by_id.get(id(key)) if isinstance(key, Member) else self._positions.get(key)
+        at = self._positions.get(key) if isinstance(key, str) else self._by_id.get(id(key))
         if at is None:
             raise KeyError(f"no member {key!r}; this group has: {', '.join(map(repr, self.names))}")
         return at
@@ -58,12 +59,11 @@ class Members:
         return Tables(stores[0].lock, stores[0].log, tables, by_owner)
 
     def in_block(self, hold: Hold, by_owner: bool = False) -> GroupView | GroupTransaction:
-        parts = []
-        for member in self.all:
-            mapping = store_of(member).mapping_for(hold, by_owner)
-            wrap = kind_of(member).transaction if hold.write else kind_of(member).view
+        writes, parts = hold.write, []
+        for mapping_for, kind in self._in_blocks:
+            mapping, wrap = mapping_for(hold, by_owner), kind.transaction if writes else kind.view
             parts.append(mapping if wrap is None else wrap(mapping))
-        return GroupTransaction(self, parts) if hold.write else GroupView(self, parts)
+        return GroupTransaction(self, parts) if writes else GroupView(self, parts)
 
     def version(self, versions: list[Version]) -> GroupVersion:
         pairs = zip(self.all, versions, strict=True)

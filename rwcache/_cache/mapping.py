@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from rwcache._cache.store import queries
 from rwcache._cache.store.contents import Contents
-from rwcache._cache.store.entries import MISSING, NO_LIMIT
+from rwcache._cache.store.entries import MISSING
 from rwcache._cache.store.loans import ITEMS, KEYS, VALUES
 from rwcache._cache.store.sources import Reader, Source, Writer
 from rwcache._cache.store.transaction import Transaction
@@ -67,6 +67,10 @@ class Readable(Reader, Mapping[K, V]):
         """Return the cache keys that `index` files under `key`, in no promised order."""
         return self._backing.ask(queries.lookup_keys, index, key)
 
+    def count(self, index: str, key: Hashable) -> int:
+        """Return how many values `index` files under `key`, without visiting them."""
+        return self._backing.ask(queries.count, index, key)
+
     def index_keys(self, index: str) -> Sequence[Any]:
         """Return the distinct keys of `index`. Those of a SortedIndex are in ascending order."""
         return self._backing.ask(queries.index_keys, index, None)
@@ -78,14 +82,19 @@ class Readable(Reader, Mapping[K, V]):
         high: object = None,
         reverse: bool = False,
         limit: int | None = None,
+        *,
+        inclusive: tuple[bool, bool] = (True, False),
     ) -> Sequence[V]:
         """Return the values with `low <= index key < high`, in the order of a SortedIndex.
 
-        None leaves a bound open. With `reverse` the highest come first, and `limit` keeps only
-        that many from the front. Values with equal keys come in no promised order. A value that
-        a MultiIndex files several times comes once, at the first of its keys.
+        `inclusive` says whether `low` and `high` themselves count, and None leaves a bound open.
+        Values with equal keys come in the cache's own order. `reverse` reverses all of that, and
+        `limit` keeps only that many from the front. A value that a MultiIndex files several times
+        comes once, at the first of its keys.
         """
-        return self._backing.ask(queries.range_values, index, _bounds(low, high, reverse, limit))
+        return self._backing.ask(
+            queries.range_values, index, (low, high, reverse, limit, inclusive)
+        )
 
     def range_keys(
         self,
@@ -94,9 +103,11 @@ class Readable(Reader, Mapping[K, V]):
         high: object = None,
         reverse: bool = False,
         limit: int | None = None,
+        *,
+        inclusive: tuple[bool, bool] = (True, False),
     ) -> Sequence[K]:
         """As `range`, but return the cache keys."""
-        return self._backing.ask(queries.range_keys, index, _bounds(low, high, reverse, limit))
+        return self._backing.ask(queries.range_keys, index, (low, high, reverse, limit, inclusive))
 
     def snapshot(self) -> dict[K, V]:
         """Return the contents as a new dict, in one step. `dict(cache)` reads key by key."""
@@ -188,16 +199,6 @@ class Writable(Writer, Readable[K, V], MutableMapping[K, V]):
 def as_dict(source: Mapping[K, V] | Iterable[tuple[K, V]]) -> dict[K, V]:
     """dict() would read one of our mappings key by key, across versions."""
     return source.snapshot() if isinstance(source, Readable) else dict(source)
-
-
-def _bounds(low: object, high: object, reverse: bool, limit: int | None) -> queries.Bounds:
-    if limit is None:
-        limit = NO_LIMIT
-    elif not isinstance(limit, int):
-        raise TypeError(f"limit must be a number of values or None, not {limit!r}")
-    elif limit < 0:
-        raise ValueError(f"limit must be zero or more, not {limit!r}")
-    return low, high, bool(reverse), limit
 
 
 def loop_over_values(mapping: Readable[K, V]) -> Iterator[V]:

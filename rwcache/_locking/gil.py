@@ -17,14 +17,14 @@ from rwcache._locking import primitives
 from rwcache._locking.holds import Seat
 from rwcache._locking.tasks import loop_task
 
-STRIDE: Final = 256
+STRIDE: Final = 256  # a power of two
 _INTERVAL: Final = 0.001
 _BUSY: Final = 0.5  # a thread that had the CPU for less of the time has let go of the GIL anyway
 
 
 def pace(step: int) -> None:
     """For each step of a loop that may be long."""
-    if step % STRIDE == STRIDE - 1:
+    if step & (STRIDE - 1) == STRIDE - 1:
         primitives.let_others_run()
 
 

@@ -1,7 +1,7 @@
 """Checked by mypy, in test_docs. An ignore that is not needed is an error there."""
 
 from collections.abc import Sequence
-from typing import assert_type
+from typing import NamedTuple, assert_type
 
 import rwcache
 
@@ -37,3 +37,25 @@ def use(cache: rwcache.RWCache[str, int], registry: rwcache.AgentRegistry) -> No
         return str(number)
 
     assert_type(decorated(1), str)
+
+
+class Vm(NamedTuple):
+    host: str
+    tags: tuple[str, ...]
+
+
+GOOD: rwcache.Indexes[Vm] = {
+    "host": lambda vm: vm.host,
+    "tag": rwcache.SortedIndex(rwcache.MultiIndex(lambda vm: vm.tags)),
+    "key": rwcache.UniqueIndex(rwcache.ByKey(lambda key: key[0])),
+}
+BAD: rwcache.Indexes[Vm] = {
+    "plain": lambda vm: vm.typo,  # type: ignore[attr-defined]
+    "unique": rwcache.UniqueIndex(lambda vm: vm.typo),  # type: ignore[attr-defined]
+    "both": rwcache.SortedIndex(rwcache.MultiIndex(lambda vm: vm.typo)),  # type: ignore[attr-defined]
+}
+
+
+def index(vms: dict[str, Vm]) -> None:
+    rwcache.RWCache(vms, indexes={"a": rwcache.UniqueIndex(lambda vm: vm.typo)})  # type: ignore[attr-defined]
+    assert_type(rwcache.RWCache(vms, indexes=GOOD).count("host", "h1"), int)

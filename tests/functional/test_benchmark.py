@@ -353,7 +353,14 @@ def test_the_ratios_are_measured_on_each_form_that_is_built():
 
 @pytest.mark.parametrize(
     "only",
-    ["writes,versions", "ordered", "followers", "growth,scaling", "scan,late-scan,start,no-gil"],
+    [
+        "writes,versions",
+        "ordered",
+        "followers",
+        "large",
+        "growth,scaling",
+        "scan,late-scan,start,no-gil",
+    ],
 )
 def test_the_groups_run(only):
     done = targets("--only", only, "--form", "pure", "--repeats", 1, "--duration", 0.02)

@@ -95,5 +95,5 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("module", ["", ".ovn", ".ovn.sandbox", ".neutron", ".prometheus"])
 def test_the_reference_has_every_public_name(module):
     text = "".join(page.read_text() for page in ROOT.glob("docs/reference/*.md"))
-    shown = set(re.findall(r"\.\. auto\w+:: (\w+)", text)) | {"accelerated"}
+    shown = set(re.findall(r"\.\. (?:auto\w+|data):: (\w+)", text)) | {"accelerated"}
     assert set(importlib.import_module(f"rwcache{module}").__all__) <= shown

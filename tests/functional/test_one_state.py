@@ -214,6 +214,28 @@ def test_a_key_that_cannot_be_sorted_leaves_out_only_that_row(lab, mirror, caplo
     assert len(caplog.messages) == 1
 
 
+def test_a_mirrors_keys_can_be_indexed(lab, mirror):
+    lab.add_chassis("c", ports=["b-1", "a-2", "a-1", "bad"])
+    set_port(lab, "bad", tag=1)
+    indexes = {
+        "key": rwcache.SortedIndex(rwcache.ByKey()),
+        "vm": rwcache.ByKey(lambda name: name.split("-")[0]),
+        "number": rwcache.SortedIndex(rwcache.ByKey(lambda name: int(name.split("-")[1]))),
+        "mixed": rwcache.SortedIndex(rwcache.ByKey(lambda name: 1j if name == "bad" else name)),
+    }
+    replica = mirror({"Port_Binding": ovn.Table(["tag"], key="logical_port", indexes=indexes)})
+    set_port(lab, "bad", tag=2)
+    replica.sync(PATIENCE)
+    ports = replica["Port_Binding"]
+    for table in (ports, ports.version(), ports.copy()):
+        assert table.range_keys("key", "a-1", "bad", inclusive=(False, True))[0::2] == [
+            "a-2",
+            "bad",
+        ]
+        assert (table.count("vm", "a"), table.count("number", 1)) == (2, 2)
+        assert table.range_keys("mixed") == ["a-1", "a-2", "b-1"]
+
+
 def test_a_reload_leaves_one_copy_of_each_row(lab):
     def live():
         gc.collect()

@@ -380,3 +380,16 @@ def test_a_fastapi_application_with_a_write_in_a_dependency_keeps_serving(backen
     asyncio.run(requests())
     assert_free(cache.lock, threads)
     assert cache["plain"] == 5
+
+
+def test_a_plain_put_is_not_lost_in_silence_with_a_generator_that_is_closed():
+    def suspended():
+        with cache.write():
+            yield
+
+    cache = RWCache()
+    with pytest.raises(RuntimeError, match="did not end in the order"), cache.write():
+        next(generator := suspended())
+        cache["k"] = 1
+        generator.close()
+    assert cache == {}

@@ -292,8 +292,9 @@ def test_no_schedule_changes_what_one_of_many_versions_has(pytestconfig):
     def write_and_read(seed):
         scheduler = Scheduler(seed, interrupts=False)
         with scheduler.installed():
-            model, chance = dict.fromkeys("abcde", 0), scheduler.chance
-            cache = RWCache(model, indexes={"value": int}, lock=RWLock(warn_after=None))
+            model, chance = dict.fromkeys("abcdevwxyz", 0), scheduler.chance
+            indexes = {"value": int, "all": lambda _: 1}
+            cache = RWCache(model, indexes=indexes, lock=RWLock(warn_after=None))
             kept = [(cache.version(), dict(model))]
 
             def write():
@@ -312,6 +313,7 @@ def test_no_schedule_changes_what_one_of_many_versions_has(pytestconfig):
             def read():
                 version, items = chance.choice(kept)
                 assert sorted(version.lookup_keys("value", 1)) == sorted(filter(items.get, items))
+                assert version.count("all", 1) == len(items)
                 assert list(version.items()) == list(items.items())
                 assert min(cache.values(), default=0) >= 0
 

@@ -8,7 +8,15 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from rwcache import CacheGroup, DuplicateKeyError, MultiIndex, RWCache, SortedIndex, UniqueIndex
+from rwcache import (
+    ByKey,
+    CacheGroup,
+    DuplicateKeyError,
+    MultiIndex,
+    RWCache,
+    SortedIndex,
+    UniqueIndex,
+)
 from tests.support import PATIENCE
 
 POISON = 13
@@ -36,7 +44,12 @@ def rare(value):
     return value if value > 10 else None
 
 
-KEYS_OF = {"third": lambda v: [third(v)], "divisors": divisors, "rare": lambda v: [rare(v)]}
+KEYS_OF = {
+    "all": lambda _: [1],
+    "third": lambda v: [third(v)],
+    "divisors": divisors,
+    "rare": lambda v: [rare(v)],
+}
 
 
 def has_duplicates(model):
@@ -58,13 +71,15 @@ def assert_agrees(mapping, model):
         assert sorted(mapping.index_keys(name)) == [each for each in buckets if buckets[each]]
         for index_key, keys in buckets.items():
             assert sorted(mapping.lookup_keys(name, index_key), key=str) == sorted(keys, key=str)
+            assert mapping.count(name, index_key) == len(keys)
             assert sorted(mapping.lookup(name, index_key)) == sorted(map(model.get, keys))
     rare_ones = sorted(value for value in model.values() if rare(value))
     assert mapping.range("rare") == rare_ones
     assert mapping.range("rare", high=12, reverse=True, limit=1) == [11] * (11 in rare_ones)
     found, even = mapping.range("divisors", 2, 4), [v for v in model.values() if v % 2 == 0]
-    assert sorted(found[: len(even)]) == sorted(even)
-    assert sorted(found[len(even) :]) == sorted(v for v in model.values() if v % 6 == 3)
+    assert found == even + [value for value in model.values() if value % 6 == 3]
+    assert mapping.range_keys("divisors", 1, 1, True, inclusive=(True, True)) == list(model)[::-1]
+    assert mapping.range_keys("name") == sorted(model, key=str)
 
 
 def replay(replayed, event):
@@ -80,6 +95,7 @@ class Machine(RuleBasedStateMachine):
     def __init__(self):
         super().__init__()
         indexes = {"third": third, "divisors": SortedIndex(MultiIndex(divisors))}
+        indexes |= {"name": SortedIndex(ByKey(str)), "all": lambda _: 1}
         self.cache = RWCache(indexes=indexes | {"rare": UniqueIndex(SortedIndex(rare))})
         self.other, self.other_model = RWCache(lock=self.cache.lock), {}
         self.group = CacheGroup({"cache": self.cache, "other": self.other})

@@ -99,6 +99,9 @@ def shared_cache(threads, **options):
 
 
 BUSY_READS = [RWCache.version, list, lambda c: enter(c.read()), lambda c: c.lookup("same", 1)]
+BUSY_READS += [
+    lambda c, read=read: [read(c) for _ in range(256)] for read in (len, lambda c: c["k"])
+]
 has_policy = pytest.mark.skipif(GREEN or not primitives.has_gil(), reason="about the GIL")
 
 

@@ -498,10 +498,10 @@ def test_16_an_index_function_and_a_loader_may_use_the_cache(lock):
 def test_the_values_of_an_undone_replace_are_finalised_outside_the_lock():
     class Value:
         def __del__(self):
-            was_locked.append(cache.lock.is_writing())
+            cache["finalised"] = True
 
-    cache, was_locked = RWCache(), []
+    cache = RWCache()
     with pytest.raises(ZeroDivisionError), cache.write() as txn:
         txn.replace({"k": Value()})
         raise ZeroDivisionError
-    assert was_locked == [False]
+    assert cache == {"finalised": True}

@@ -154,7 +154,7 @@ def test_a_version_that_is_being_collected_is_never_wrong():
 def test_only_the_difference_is_refiled():
     members = list(range(20))
     cache = RWCache({"group": members}, indexes={"member": MultiIndex(list)})
-    buckets = table_of(cache).contents.index("member").buckets
+    buckets = table_of(cache).contents.index("member").buckets.by_index_key
     before = dict(buckets)
     cache["group"] = [*members[1:], 99]
     assert all(buckets[member] is before[member] for member in members[1:])

@@ -10,6 +10,7 @@ from benchmarks.contention.targets import (
     contended,
     followers,
     growth,
+    large,
     one_thread,
     ordered,
 )
@@ -35,6 +36,7 @@ GROUPS = {
     "versions": Group("what a version costs", partial(cases.measure, one_thread.versions)),
     "growth": Group("many versions, watches and keys", partial(cases.measure, growth.caches)),
     "ordered": Group("a sorted index of 100,000 values", partial(cases.measure, ordered.cases)),
+    "large": Group("counts, queues, bulk updates and memory", large.measure),
     "followers": Group("loads, watches and event loops", followers.measure),
     "scan": Group(f"4 {_LOAD}", contended.scan),
     "slow-scan": Group(f"4 {_LOAD}", partial(contended.on_a_version, "slow-scan")),

@@ -63,6 +63,7 @@ def writes() -> tuple[Names, list[Case]]:
         both = (f"{put.format('first')}\n{put.format(second)}" for put in (ours, theirs))
         return Case(work, against, *both)
 
+    hundred = "\n    plain[key] = first\n    plain[key] = later" * 50
     indexed, plain, by_hand = "indexed[key] = {}", "plain[key] = {}", "put(key, {})"
     return names, [
         twice("indexed put, same index key", "by hand", indexed, by_hand),
@@ -70,6 +71,9 @@ def writes() -> tuple[Names, list[Case]]:
         twice("put in a transaction", "by hand", "with indexed.write() as t: t[key] = {}", by_hand),
         twice("put without an index", "dict, mutex", plain, "with mutex: table[key] = {}"),
         twice("put beside an idle watch", "no watch", "watched[key] = {}", plain),
+        Case(
+            "100 puts inside write()", "outside", f"with plain.write():{hundred}", f"if 1:{hundred}"
+        ),
     ]
 
 

@@ -14,7 +14,7 @@ from rwcache._cache.store.log import Log
 from rwcache._cache.store.queries import TORN, Query
 from rwcache._cache.store.sources import Source, Step, new_mapping
 from rwcache._cache.store.table import Table
-from rwcache._cache.store.transaction import Transaction, open_blocks
+from rwcache._cache.store.transaction import Transaction, innermost_block, open_blocks
 from rwcache._cache.store.versions import Version, last_version, last_versions
 from rwcache._locking import primitives
 from rwcache._locking.blocks import Entrance, Protected
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 _HAS_GIL: Final = primitives.has_gil()
 _NO_ANSWER: Final = object()
+_QUICK_READS: Final = 256  # to ask about the GIL at each one would take longer than the read itself
 
 # Without the GIL, readers that sleep through a write on their holds all wake at once. They collide
 # on CPython's mutexes, which yield the CPU, and then keep the next writer waiting for 100 ms. So
@@ -140,6 +141,7 @@ class Store(Tables, Source):
         self.table: Final = table
         self._view_kind: Final = kinds[0]
         self._transaction_kind: Final = kinds[1]
+        self._until_offer = _QUICK_READS
 
     def check_usable(self) -> None:
         self.table.check_usable()
@@ -172,6 +174,8 @@ class Store(Tables, Source):
     # Reading. An answer counts if the lock's stamp shows that no write overlapped it.
 
     def get(self, key: Any, default: object) -> Value:
+        if _HAS_GIL:
+            self._count_quick_read()
         stamp = self.lock.stamp
         self.table.check_usable()
         value = self.table.contents.items.get(key, default)
@@ -179,7 +183,15 @@ class Store(Tables, Source):
             return value
         return self._ask_when_busy(queries.get, key, default)
 
+    def _count_quick_read(self) -> None:
+        self._until_offer -= 1
+        if self._until_offer <= 0:
+            self._until_offer = _QUICK_READS
+            self._offer_gil()
+
     def size(self) -> int:
+        if _HAS_GIL:
+            self._count_quick_read()
         return self._ask(_SIZE, None, None)
 
     def ask(self, query: Query[T], a: object, b: object) -> T:
@@ -252,7 +264,11 @@ class Store(Tables, Source):
     ) -> Any:
         """Be a whole write block around `step`, which is None for `put`."""
         lock, table = self.lock, self.writable_table()
-        transaction = Transaction(lock, self.log, self.tables, lock.seat(), None)
+        seat = lock.seat()
+        if seat.writes and step is None and (block := innermost_block(seat)) is not None:
+            block.put_inside(table, a, b)
+            return None
+        transaction = Transaction(lock, self.log, self.tables, seat, None)
         try:
             if wait:
                 lock.acquire_write(transaction, None)

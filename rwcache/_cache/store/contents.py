@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Final
 
-from rwcache._cache.indexes import IndexFunction
-from rwcache._cache.store.buckets import Index
-from rwcache._cache.store.entries import Entry, IndexKeys, Key, Value
+from rwcache._cache.indexes import Indexes
+from rwcache._cache.store.entries import PLACE, Entry, IndexKeys, Key, Value
 from rwcache._cache.store.history import History
+from rwcache._cache.store.index import Index
 from rwcache._cache.store.loans import Lender, Loan, SplicedLoan
 from rwcache._cache.store.ordering import Order, tree_of
 from rwcache._cache.store.queries import State
@@ -32,15 +31,16 @@ class Contents(Lender, State):
         "displaced",
         "entries",
         "functions",
-        "has_sorted",
+        "has_by_key",
         "has_unique",
         "history",
         "indexes",
+        "orders",
+        "sorted",
+        "unsorted",
     )
 
-    def __init__(
-        self, items: dict[Key, Value], functions: Mapping[str, IndexFunction[Value]]
-    ) -> None:
+    def __init__(self, items: dict[Key, Value], functions: Indexes[Value]) -> None:
         """Takes over `items`."""
         super().__init__(items)
         self.functions: Final = functions
@@ -48,7 +48,11 @@ class Contents(Lender, State):
         for name in functions:
             self._by_name[name] = Index(name, len(self._by_name), functions[name])
         self.indexes: Final[tuple[Index, ...]] = tuple(self._by_name.values())
-        self.has_sorted: Final = any(index.sorted for index in self.indexes)
+        self.sorted: Final = [index for index in self.indexes if index.sorted]
+        self.unsorted: Final = [index for index in self.indexes if not index.sorted]
+        for at, index in enumerate(self.sorted):
+            index.tree = at
+        self.has_by_key: Final = any(index.by_key for index in self.indexes)
         self.has_unique: Final = any(index.unique for index in self.indexes)
         self.entries: dict[Key, Entry] = {}
         self.history: Final = History()
@@ -61,10 +65,8 @@ class Contents(Lender, State):
             entry = self.entries[key] = self.new_entry(key, value)
             self.place_last(entry)
             self.check_index_keys(entry.index_keys, ())
-            self._refile(key, (), entry.index_keys)
-        for index in self.indexes:
-            if index.sorted:
-                index.sort()
+            self._refile(key, None, entry)
+        self.orders = self.sorted_anew()  # revisions share this list, so it is only ever replaced
 
     # Reading
 
@@ -84,22 +86,20 @@ class Contents(Lender, State):
             raise KeyError(f"no index named {name!r}; this cache has: {known}")
         return index
 
-    def collect(self, index: Index, index_key: object, enough: int, found: list[Entry]) -> None:
+    def filed(self, index: Index, index_key: object) -> list[Entry]:
         bucket = index.buckets.get(index_key)
         if isinstance(bucket, tuple):  # it is small, and the compiler has a quick loop for it
-            for key in bucket:
-                found.append(self.entries[key])
-        elif bucket is not None:
-            for key in bucket:
-                if len(found) >= enough:
-                    break
-                found.append(self.entries[key])
+            return [self.entries[key] for key in bucket]
+        return [self.entries[key] for key in bucket]
+
+    def count(self, index: Index, index_key: object) -> int:
+        return len(index.buckets.get(index_key))
 
     def used_keys(self, index: Index) -> list[object]:
-        return list(index.buckets)
+        return list(index.buckets.by_index_key)
 
-    def order(self, index: Index) -> Order | None:
-        return index.order
+    def order(self, index: Index) -> Order:
+        return self.orders[index.tree]
 
     def newest(self) -> Entry | None:
         if len(self.displaced) > _FEW:
@@ -135,10 +135,12 @@ class Contents(Lender, State):
     # Before a change
 
     def new_entry(self, key: Key, value: Value) -> Entry:
+        if self.has_by_key and (old := self.entries.get(key)) is not None:
+            key = old.key  # an equal one may differ in what a function reads
         index_keys: IndexKeys = ()
         for index in self.indexes:
             try:
-                index_keys += (index.function(value),)
+                index_keys += (index.function(key if index.by_key else value),)
             except Exception as error:
                 # add_note() would fail on a frozen dataclass.
                 note = f"The function of the index {index.name!r} raised this for the key {key!r}."
@@ -159,13 +161,23 @@ class Contents(Lender, State):
         entry.place = self._next_place
         self._next_place += 1
 
-    # Changing. Whatever may have finalisers goes into `garbage`.
+    def reordered(self, old: Entry | None, new: Entry | None, undo: bool) -> list[Order]:
+        """The `orders` that go with a `swap`."""
+        return [index.reordered(self.order(index), old, new, undo) for index in self.sorted]
+
+    def sorted_anew(self) -> list[Order]:
+        """The `orders` that go with the entries as they are."""
+        entries = list(self.entries.values()) if self.sorted else []
+        entries.sort(key=PLACE)
+        return [index.sort(entries) for index in self.sorted]
+
+    # Changing. Whatever may have finalisers goes into `garbage`. The caller sets `orders` last.
 
     def swap(self, old: Entry | None, new: Entry | None, last: bool, garbage: list[object]) -> None:
         """Put one entry in place of another. `last` says that `old` is at the end of `items`."""
         if self._tidied is not None:
             self._adopt_tidied(self._tidied, garbage)
-        self.change_count |= 1
+        self.change_count = (self.change_count + 1) | 1
         if self.lent:
             self.reclaim()
         if old is not None:
@@ -173,17 +185,15 @@ class Contents(Lender, State):
         if new is not None:
             self.items[new.key] = new.value
             self.entries[new.key] = new
-            if old is None:
-                self._refile(new.key, (), new.index_keys)
-            elif old.index_keys is not new.index_keys:
-                self._refile(new.key, old.index_keys, new.index_keys)
+            if old is None or old.index_keys is not new.index_keys:
+                self._refile(new.key, old, new)
         elif old is not None:
             if last:  # pop() leaves a gap, which each later search for the newest would cross
                 self.items.popitem()
             else:
                 self.items.pop(old.key, None)
             self.entries.pop(old.key, None)
-            self._refile(old.key, old.index_keys, ())
+            self._refile(old.key, old, None)
         self.change_count += 1
 
     def swap_back(self, old: Entry | None, new: Entry | None, garbage: list[object]) -> None:
@@ -197,12 +207,9 @@ class Contents(Lender, State):
             self.displaced[old.key] = None
         self.swap(new, old, False, garbage)
 
-    def _refile(self, key: Key, old: IndexKeys, new: IndexKeys) -> None:
-        for index in self.indexes:
-            was = old[index.position] if old else None
-            now = new[index.position] if new else None
-            if was is not now:
-                index.refile(key, was, now)
+    def _refile(self, key: Key, old: Entry | None, new: Entry | None) -> None:
+        for index in self.unsorted:
+            index.refile(key, old, new)
 
     def _adopt_tidied(self, tidied: tuple[int, dict[Key, Value]], garbage: list[object]) -> None:
         garbage.append(tidied[1])
@@ -222,8 +229,7 @@ class Contents(Lender, State):
         garbage.append(unseen_by_some)
         if unseen_by_some:
             self.change_count |= 1
-            for index in self.indexes:
-                index.order = tree_of([]) if index.sorted else None  # each version has its own
+            self.orders = [tree_of([], []) for _ in self.sorted]  # each version has its own
         for step, entry in enumerate(unseen_by_some):
             pace(step)
             self.swap(entry, None, False, garbage)
@@ -231,15 +237,31 @@ class Contents(Lender, State):
             self._tidy()
         if len(unseen_by_some) > len(self.entries):
             self.items, self.entries = self.items.copy(), self.entries.copy()
-            for index in self.indexes:
-                index.compact()
+            for index in self.unsorted:
+                index.buckets.compact()
+
+    # Before a commit
 
     def check_unique(self, entry: Entry) -> None:
         for index in self.indexes:
             if index.unique:
-                index.check_unique(entry.index_keys[index.position])
+                for index_key in index.keys_of(entry):
+                    self._check_unique(index, index_key)
 
     def check_all_unique(self) -> None:
-        if self.has_unique:
-            for entry in self.entries.values():
-                self.check_unique(entry)
+        for index in self.indexes:
+            if index.unique:
+                used = (
+                    self.order(index).distinct_keys([]) if index.sorted else self.used_keys(index)
+                )
+                if not index.sorted or len(used) < self.order(index).size:
+                    for step, index_key in enumerate(used):
+                        pace(step)
+                        self._check_unique(index, index_key)
+
+    def _check_unique(self, index: Index, index_key: object) -> None:
+        if index.sorted:
+            keys = [entry.key for entry in self.order(index).under(index_key, 2)]
+            index.refuse_duplicates(index_key, keys)
+        else:
+            index.refuse_duplicates(index_key, index.buckets.get(index_key))

@@ -17,8 +17,8 @@ from __future__ import annotations
 import weakref
 from typing import Final
 
-from rwcache._cache.store.buckets import Index
 from rwcache._cache.store.entries import Entry, Key
+from rwcache._cache.store.index import Index
 from rwcache._locking.gil import pace
 from rwcache._mypyc import mypyc_attr
 
@@ -75,9 +75,8 @@ class Notes:
         fresh = self.as_added[start:]
         for step, entry in enumerate(fresh):  # another thread may be doing the same, harmlessly
             pace(step)
-            for index_key in index.each_of(entry.index_keys[index.position]):
-                if index_key is not None:
-                    noted.buckets.setdefault(index_key, {})[entry] = None
+            for index_key in index.keys_of(entry):
+                noted.buckets.setdefault(index_key, {})[entry] = None
         noted.filed = start + len(fresh)
         return noted.buckets
 

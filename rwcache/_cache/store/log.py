@@ -10,12 +10,16 @@ from typing import Any, Final, Protocol
 
 from rwcache._cache.store.contents import Contents
 from rwcache._cache.store.entries import Entry, Key
+from rwcache._cache.store.ordering import Order
 from rwcache._cache.store.table import Revision, Table
 from rwcache._cache.wakeups import Bells, ring
+from rwcache._locking import primitives
 from rwcache._locking.gil import STRIDE, pace
 from rwcache._locking.primitives import Reentered
 
 EVERY_KEY: Final = object()  # the key of an edit that replaces the contents
+# To change a sorted index for one value costs as much as to sort this many anew.
+_BULK_SHARE: Final = 10
 
 # What a commit did to each key of a table: its entry before, and after.
 Changes = dict[Key, tuple[Entry | None, Entry | None]]
@@ -33,6 +37,7 @@ class Edit:
         "new",
         "number",
         "old",
+        "orders",
         "serial",
         "table",
     )
@@ -51,23 +56,25 @@ class Edit:
         self.key: Final = key
         self.old: Final = old
         self.new: Final = new
+        self.orders: list[Order] | None = None  # in a bulk of puts, those from before it
 
     def back(self) -> Edit | None:
         """The step of a walk through the whole log."""
-        pace(self.number)
+        if self.before is not None:
+            primitives.let_others_run()
         return self.earlier
 
 
 class Committed:
     """What listeners are told of a commit."""
 
-    __slots__ = ("_changes", "bells", "last", "merged", "serial", "tables")
+    __slots__ = ("_changes", "bells", "last", "merged", "serial", "told")
 
     def __init__(self, last: Edit, merged: bool) -> None:
         self.last: Final[Edit | None] = last
         self.serial: Final = last.serial
         self.merged: Final = merged  # it sums up several transactions of the data's source
-        self.tables: Final[dict[Table, None]] = {}  # those whose listeners have been told
+        self.told: Final[list[Revision]] = []  # of the tables whose listeners have had it
         self.bells: Final[Bells] = {}  # to be rung when all of them have
         self._changes: Final[dict[Table, Changes]] = {}
 
@@ -85,8 +92,9 @@ class Committed:
                 edits.append(edit)
             edit = edit.back()
         changes: Changes = {}
-        for step, edit in enumerate(reversed(edits)):
-            pace(step)
+        while edits:
+            pace(len(edits))
+            edit = edits.pop()
             if edit.contents is None:
                 continue
             if edit.key is EVERY_KEY:
@@ -119,12 +127,13 @@ class Listener(Protocol):
 
 
 class Log:
-    __slots__ = ("changing", "depth", "garbage", "last", "serial")
+    __slots__ = ("changing", "depth", "garbage", "has_undone", "last", "serial")
 
     def __init__(self) -> None:
         self.serial = 0  # how many commits there have been
         self.last: Edit | None = None
         self.changing = False  # entries and indexes may disagree
+        self.has_undone = False  # some of the open write
         self.depth = 0  # how many blocks are around the one that is making a change
         self.garbage: list[object] = []  # to be dropped once the lock is released
 
@@ -150,7 +159,7 @@ class Log:
 
     # The caller of all that follows has set `changing`.
 
-    def put(self, table: Table, new: Entry) -> None:
+    def put(self, table: Table, new: Entry, bulk: list[Order] | None) -> None:
         contents = table.contents
         old = contents.entries.get(new.key)
         new.born = table.revision.generation + 1
@@ -162,24 +171,31 @@ class Log:
             was = old.index_keys
             if new.index_keys is not was and contents.check_index_keys(new.index_keys, was):
                 new.index_keys = was
-        self._swap(table, new.key, old, new, False)
+        self._swap(table, new.key, old, new, False, bulk)
 
     def put_all(self, table: Table, entries: list[Entry]) -> None:
+        """A bulk of puts leaves the sorted indexes until its end, and is undone only as a whole."""
+        contents = table.contents
+        is_bulk = contents.orders and len(entries) * _BULK_SHARE > len(contents.items) + 100
+        bulk = contents.orders if is_bulk else None
         for entry in entries:
-            self.put(table, entry)
+            self.put(table, entry, bulk)
+        if is_bulk:
+            contents.orders = contents.sorted_anew()
 
     def pop(self, table: Table, key: Key) -> Entry | None:
         old = table.contents.entries.get(key)
         if old is None:
             self._delete_nothing(table, key)
         else:
-            self._swap(table, old.key, old, None, False)
+            self._swap(table, old.key, old, None, False, None)
         return old
 
     def pop_newest(self, table: Table, _nothing: None) -> Entry:
         if (old := table.contents.newest()) is None:
             raise KeyError("popitem(): the cache is empty")
-        self._swap(table, old.key, old, None, old.key is next(reversed(table.contents.items)))
+        is_last = old.key is next(reversed(table.contents.items))
+        self._swap(table, old.key, old, None, is_last, None)
         return old
 
     def replace(self, table: Table, contents: Contents) -> None:
@@ -190,11 +206,25 @@ class Log:
             self._delete_nothing(table, EVERY_KEY)
 
     def _swap(
-        self, table: Table, key: Key, old: Entry | None, new: Entry | None, last: bool
+        self,
+        table: Table,
+        key: Key,
+        old: Entry | None,
+        new: Entry | None,
+        last: bool,
+        bulk: list[Order] | None,
     ) -> None:
+        contents, edit = table.contents, Edit(self, table, key, old, new)
+        orders = None
+        if bulk is not None:
+            edit.orders = bulk
+        elif contents.orders:
+            orders = contents.reordered(old, new, False)
         # A new version enlists first and then reads the log, so it learns of `old` either way.
-        self._append(Edit(self, table, key, old, new))
-        table.contents.swap(old, new, last, self.garbage)
+        self._append(edit)
+        contents.swap(old, new, last, self.garbage)
+        if orders is not None:
+            contents.orders = orders
 
     def _delete_nothing(self, table: Table, key: Key) -> None:
         edit = Edit(self, table, key, None, None)
@@ -202,9 +232,9 @@ class Log:
         self._append(edit)
 
     def _append(self, edit: Edit) -> None:
-        if edit.number % STRIDE == STRIDE - 1:
+        if edit.number & (STRIDE - 1) == STRIDE - 1:
             self.checkpoint(edit)
-            pace(edit.number)
+            primitives.let_others_run()
         self.last = edit
 
     def checkpoint(self, edit: Edit) -> None:
@@ -214,6 +244,7 @@ class Log:
         """Undo the edits that came after `mark`."""
         self.garbage.append(self.last)  # the new values may have finalisers
         while (edit := self.last) is not None and edit is not mark:
+            self.has_undone = True
             table = edit.table
             table.revision = self.last_commit(table)  # a commit may have been cut short
             if edit.contents is not None:
@@ -222,7 +253,9 @@ class Log:
                     table.contents = edit.contents
                 else:
                     edit.contents.swap_back(edit.old, edit.new, self.garbage)
+                    edit.contents.orders = _orders_before(edit, edit.contents, mark)
             self.last = edit.back()
+        self.has_undone &= mark is not None
 
     def commit(self) -> None:
         """The caller must `tell` afterwards. If this raises, it must undo instead."""
@@ -248,13 +281,14 @@ class Log:
         last, commit = self.last, None
         edit = last
         while edit is not None and last is not None:
-            table = edit.table
-            if table.revision.previous is not None and not table.listeners:
-                table.revision.previous = None
-            elif table.revision.previous is not None:
+            table, revision = edit.table, edit.table.revision
+            if not table.listeners:
+                revision.previous = None
+            elif revision.previous is not None:
                 commit = commit or Committed(last, merged)
-                if table not in commit.tables:
-                    commit.tables[table] = None
+                if revision.told_with is not commit:
+                    revision.told_with = commit
+                    commit.told.append(revision)
                     for listener in _listeners(table):
                         listener.committed(table, commit, self.garbage)
             if edit.key is EVERY_KEY and edit.contents is not None:
@@ -263,17 +297,28 @@ class Log:
         if commit is not None:
             if commit.bells:
                 ring(commit.bells)
-            for table in commit.tables:
-                table.revision.previous = None
-        self.last = None
+            for revision in commit.told:
+                revision.told_with = revision.previous = None
+        self.last, self.has_undone = None, False
+
+
+def _orders_before(edit: Edit, contents: Contents, mark: Edit | None) -> list[Order]:
+    """Trees are not kept for each edit, since a long write would keep a path for each."""
+    if mark is None:
+        return edit.table.revision.orders
+    return edit.orders or contents.reordered(edit.new, edit.old, True)
 
 
 def _listeners(table: Table) -> list[Listener]:
-    return list(table.listeners.values())
+    return table.listeners
 
 
 def _check_unique(edit: Edit) -> None:
-    if edit.new is not None:
+    """A bulk of puts is checked once, at its first edit."""
+    if edit.orders is not None:
+        if edit.earlier is None or edit.earlier.orders is not edit.orders:
+            edit.table.contents.check_all_unique()
+    elif edit.new is not None:
         edit.table.contents.check_unique(edit.new)
     elif edit.key is EVERY_KEY:
         edit.table.contents.check_all_unique()

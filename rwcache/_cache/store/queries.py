@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeVar
 
-from rwcache._cache.store.buckets import Index
 from rwcache._cache.store.entries import NO_LIMIT, Entry, Key, Value
+from rwcache._cache.store.index import Index
 from rwcache._cache.store.loans import Loan
-from rwcache._cache.store.ordering import INCOMPARABLE, Order
+from rwcache._cache.store.ordering import INCOMPARABLE, Order, Span
 from rwcache._mypyc import trait
 
 T = TypeVar("T")
 
-Bounds = tuple[object, object, bool, int]  # low, high, reverse and limit
+Bounds = tuple[object, object, object, object, object]  # the arguments of `range`, unchecked
 
 
 @trait
@@ -34,15 +34,18 @@ class State:
     def index(self, name: object) -> Index:
         raise NotImplementedError
 
-    def collect(self, index: Index, index_key: object, enough: int, found: list[Entry]) -> None:
-        """Add the entries under an index key to `found`. It may stop once that has `enough`."""
+    def order(self, index: Index) -> Order:
+        """The tree of a sorted index. The methods below are for the other indexes."""
+        raise NotImplementedError
+
+    def filed(self, index: Index, index_key: object) -> list[Entry]:
+        raise NotImplementedError
+
+    def count(self, index: Index, index_key: object) -> int:
         raise NotImplementedError
 
     def used_keys(self, index: Index) -> list[object]:
         """The index keys that have entries."""
-        raise NotImplementedError
-
-    def order(self, index: Index) -> Order | None:
         raise NotImplementedError
 
 
@@ -83,13 +86,14 @@ def lookup_keys(state: State, name: object, index_key: object) -> list[Key]:
     return [entry.key for entry in _filed(state, name, index_key)]
 
 
+def count(state: State, name: object, index_key: object) -> int:
+    index = state.index(name)
+    return state.order(index).count(index_key) if index.sorted else state.count(index, index_key)
+
+
 def index_keys(state: State, name: object, _b: None) -> list[object]:
     index = state.index(name)
-    if (order := state.order(index)) is None:
-        return state.used_keys(index)
-    found: list[object] = []
-    order.collect(None, None, False, NO_LIMIT, found)
-    return found
+    return state.order(index).distinct_keys([]) if index.sorted else state.used_keys(index)
 
 
 def range_values(state: State, name: object, bounds: Bounds) -> list[Value]:
@@ -101,31 +105,45 @@ def range_keys(state: State, name: object, bounds: Bounds) -> list[Key]:
 
 
 def _filed(state: State, name: object, index_key: object) -> list[Entry]:
-    found: list[Entry] = []
-    state.collect(state.index(name), index_key, NO_LIMIT, found)
-    return found
+    index = state.index(name)
+    if index.sorted:
+        return state.order(index).under(index_key, NO_LIMIT)
+    return state.filed(index, index_key)
 
 
 def _between(state: State, index: Index, bounds: Bounds) -> list[Entry]:
-    if (order := state.order(index)) is None:
+    if not index.sorted:
         raise TypeError(f"index {index.name!r} has no order: wrap it in rwcache.SortedIndex")
-    low, high, reverse, limit = bounds
+    low, high, reverse, given_limit, inclusive = bounds
+    span, limit = _span(low, high, inclusive, reverse), _limit(given_limit)
     wanted = limit
     while True:
-        in_range: list[object] = []
         try:
             if low != low or high != high:
                 raise TypeError("a NaN has no place in an order")
-            order.collect(low, high, reverse, wanted, in_range)
+            found = state.order(index).between(span, wanted)
         except INCOMPARABLE as error:
             raise TypeError(f"a bound does not fit the index {index.name!r}: {error}") from None
-        found: list[Entry] = []
-        for index_key in in_range:
-            if len(found) < wanted:
-                state.collect(index, index_key, wanted, found)
-        is_all = len(found) < wanted
-        if index.multi:  # an entry may have come several times
-            found = list(dict.fromkeys(found))
-        if is_all or len(found) >= limit:
-            return found if len(found) <= limit else found[:limit]
+        if not index.multi:
+            return found
+        distinct = list(dict.fromkeys(found))  # an entry may have come several times
+        if len(found) < wanted or len(distinct) >= limit:
+            return distinct[:limit]
         wanted *= 2
+
+
+def _span(low: object, high: object, inclusive: object, reverse: object) -> Span:
+    pair = tuple(inclusive) if isinstance(inclusive, list) else inclusive
+    if not isinstance(pair, tuple) or len(pair) != 2:
+        raise TypeError(f"inclusive must be a pair, such as (True, False), not {inclusive!r}")
+    return Span(low, high, bool(pair[0]), bool(pair[1]), bool(reverse))
+
+
+def _limit(limit: object) -> int:
+    if limit is None:
+        return NO_LIMIT
+    if not isinstance(limit, int):
+        raise TypeError(f"limit must be a number of values or None, not {limit!r}")
+    if limit < 0:
+        raise ValueError(f"limit must be zero or more, not {limit!r}")
+    return limit

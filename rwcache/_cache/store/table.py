@@ -10,7 +10,6 @@ from typing import Any, Final, TypeVar
 
 from rwcache._cache.store.contents import Contents
 from rwcache._cache.store.entries import Key, Value
-from rwcache._cache.store.ordering import Order
 from rwcache._locking import primitives
 from rwcache._locking.atomic import exclusively
 
@@ -28,6 +27,7 @@ class Revision:
         "previous",
         "serial",
         "size",
+        "told_with",
         "version",
     )
 
@@ -37,20 +37,20 @@ class Revision:
         self.generation: int = 0 if previous is None else previous.generation + 1  # of the table
         self.size: Final = len(contents.items)
         self.change_count: Final = contents.change_count
-        self.orders: tuple[Order | None, ...] = ()  # of the indexes, if any is sorted
-        if contents.has_sorted:
-            self.orders = tuple([index.order for index in contents.indexes])
+        self.orders: Final = contents.orders
         self.previous = previous  # until the commit has been made and told
+        self.told_with: object = None  # the `Committed` that its listeners have, until then
         self.version: weakref.ref[Any] | None = None  # shared by all who ask for one
 
 
 class Table:
-    __slots__ = ("check", "contents", "listeners", "read_only", "revision")
+    __slots__ = ("_by_class", "check", "contents", "listeners", "read_only", "revision")
 
     def __init__(self, contents: Contents) -> None:
         self.contents = contents
         self.revision = Revision(contents, 0, None)  # during a commit, it may not stand yet
-        self.listeners: Final[dict[object, Any]] = {}  # by class; see `log.Listener`
+        self.listeners: Final[list[Any]] = []  # see `log.Listener`
+        self._by_class: Final[dict[object, Any]] = {}
         self.check: Callable[[], None] | None = None  # raises while the table must not be used
         self.read_only: str | None = None  # why only its owner may write
 
@@ -74,5 +74,9 @@ class Table:
 
     def listener(self, kind: Callable[[], L]) -> L:
         """Return the listener of that class, which is made when it is first needed."""
-        listener: L = self.listeners.get(kind) or self.listeners.setdefault(kind, kind())
+        if kind not in self._by_class:
+            new = kind()
+            self.listeners.append(new)  # first; if another thread wins, this one stays idle
+            self._by_class.setdefault(kind, new)
+        listener: L = self._by_class[kind]
         return listener

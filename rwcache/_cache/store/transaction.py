@@ -36,6 +36,7 @@ from rwcache._locking.blocks import Entrance
 from rwcache._locking.gil import pace
 from rwcache._locking.holds import Hold, Seat
 from rwcache._locking.raw import RawLock
+from rwcache._locking.tasks import current_task
 
 CLOSED: Final = 0
 OPEN: Final = 1
@@ -101,6 +102,10 @@ class Transaction(Hold):
     def put(self, table: Table, key: Key, value: Value) -> None:
         self._change(None, table, table.contents.new_entry(key, value))
 
+    def put_inside(self, table: Table, key: Key, value: Value) -> None:
+        """As a block of one put inside this one would, which needs no mark of its own."""
+        self._change(None, table, table.contents.new_entry(key, value), 1)
+
     def put_all(self, table: Table, items: dict[Key, Value]) -> None:
         entries: list[Entry] = []
         for key, value in items.items():
@@ -127,30 +132,34 @@ class Transaction(Hold):
     def replace(self, table: Table, contents: Contents) -> None:
         self._change(Log.replace, table, contents)
 
-    def _change(self, change: Callable[..., Any] | None, table: Table, argument: Any) -> Any:
+    def _change(
+        self, change: Callable[..., Any] | None, table: Table, argument: Any, deeper: int = 0
+    ) -> Any:
         """`change` is a method of the log. None stands for `put`, which is quicker by its name."""
         if self.alone:
-            return self._change_wholly(change, table, argument)
+            return self._change_wholly(change, table, argument, deeper)
         acquire, release = self.seat.acquire, self.seat.release
         try:  # `exclusively`, written out for speed
             acquire()
-            return self._change_wholly(change, table, argument)
+            return self._change_wholly(change, table, argument, deeper)
         finally:
             try:  # noqa: SIM105
                 release()
             except RuntimeError:
                 pass
 
-    def _change_wholly(self, change: Callable[..., Any] | None, table: Table, argument: Any) -> Any:
+    def _change_wholly(
+        self, change: Callable[..., Any] | None, table: Table, argument: Any, deeper: int
+    ) -> Any:
         log = self.log
         self.check_open()
         log.refuse_if_changing()
         mark = log.last
         try:
-            log.changing, log.depth = True, self.depth
+            log.changing, log.depth = True, self.depth + deeper
             if change is not None:
                 return change(log, table, argument)
-            log.put(table, argument)
+            log.put(table, argument, None)
             return None
         except BaseException:
             self.state = SPOILED  # so that it cannot commit if the undo is cut short too
@@ -243,6 +252,17 @@ class Transaction(Hold):
 def open_blocks(seat: Seat) -> list[Transaction]:
     """That thread's transactions, outermost first."""
     return [hold for hold in seat.writes if isinstance(hold, Transaction) and hold.state != CLOSED]
+
+
+def innermost_block(seat: Seat) -> Transaction | None:
+    """The calling task's, if nothing is amiss with its writes."""
+    writes = seat.writes
+    if not writes or any(not hold.held or hold.is_abandoned() for hold in writes):
+        return None
+    block, task = writes[-1], writes[0].task
+    if isinstance(block, Transaction) and block.state == OPEN and not block.alone:
+        return block if task is current_task() else None
+    return None
 
 
 def _refuse(complaint: str) -> None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Final, TypeVar
 
-from rwcache._cache.store.buckets import Index
 from rwcache._cache.store.entries import Entry, Key, Value
 from rwcache._cache.store.history import Notes
+from rwcache._cache.store.index import Index
 from rwcache._cache.store.loans import Loan, SplicedLoan
 from rwcache._cache.store.log import Edit, Log
 from rwcache._cache.store.ordering import Order
@@ -21,9 +21,11 @@ from rwcache._locking.gil import pace
 
 T = TypeVar("T")
 
+_TRIES: Final = 5  # of a quick count, beside a busy writer
+
 
 class Version(Notes, Source, State):
-    __slots__ = ("_contents", "_loan", "generation", "reference", "revision")
+    __slots__ = ("_contents", "_knows_order", "_loan", "generation", "reference", "revision")
 
     def __init__(self, revision: Revision) -> None:
         """Only `last_version` can make one that is right."""
@@ -32,6 +34,7 @@ class Version(Notes, Source, State):
         self.generation: Final = revision.generation
         self._contents: Final = revision.contents
         self._loan: Loan | None = None  # made for the first loop that needs it
+        self._knows_order = False  # see `_count_by_changes`
         self.reference: Final = self._contents.history.enlist(self)
 
     def catch_up(self, log: Log, table: Table) -> Version:
@@ -41,10 +44,11 @@ class Version(Notes, Source, State):
             old = edit.old
             if edit.contents is self._contents and old is not None and old.born <= self.generation:
                 self.add(old)
-            if edit.before is not None:
-                kept: Version = edit.before.get(table, self)
+            if edit.before is not None and table in edit.before:
+                kept: Version = edit.before[table]
                 return kept
-            edit = edit.earlier
+            edit = edit.earlier if edit.before is None else None
+        self._knows_order = not log.has_undone
         return self
 
     def entry(self, key: Key) -> Entry | None:
@@ -144,46 +148,77 @@ class Version(Notes, Source, State):
 
     def index_notes(self) -> None:
         """Do now what the first lookup would."""
-        for index in self._contents.indexes:
-            if not index.sorted:
-                for notes in self.with_ancestors():
-                    notes.buckets(index)
+        for index in self._contents.unsorted:
+            for notes in self.with_ancestors():
+                notes.buckets(index)
 
-    def order(self, index: Index) -> Order | None:
-        return self.revision.orders[index.position] if index.sorted else None
+    def order(self, index: Index) -> Order:
+        return self.revision.orders[index.tree]
 
-    def collect(self, index: Index, index_key: object, enough: int, found: list[Entry]) -> None:
-        found += self._filed(index, index_key, enough - len(found))
-
-    def _filed(self, index: Index, index_key: object, enough: int) -> list[Entry]:
+    def filed(self, index: Index, index_key: object) -> list[Entry]:
         found: dict[Entry, None] = {}
-        bucket = index.bucket(index_key)
-        if enough < len(bucket):  # the first keys mostly suffice, and then it need not be copied
-            try:
-                for key in bucket:
-                    if self._add_if_untouched(key, found) >= enough:
-                        return list(found)
-            except RuntimeError:  # a writer has changed it
-                pass
-        for key in list(bucket):
-            self._add_if_untouched(key, found)
-        for notes in self.with_ancestors():
-            if notes.as_added and (noted := notes.buckets(index).get(index_key)):
-                found |= noted.copy()
-        return list(found)
+        for key in list(index.buckets.get(index_key)):
+            if (entry := self._untouched(key)) is not None:
+                found[entry] = None
+        return list(found | self._noted_under(index, index_key))
 
-    def _add_if_untouched(self, key: Key, found: dict[Entry, None]) -> int:
+    def _untouched(self, key: Key) -> Entry | None:
         """A noted key may have been in another bucket meanwhile, even if that was undone."""
         entry = self._contents.entries.get(key)
         if entry is not None and entry.born <= self.generation and self.find(key) is None:
-            found[entry] = None
-        return len(found)
+            return entry
+        return None
+
+    def _noted_under(self, index: Index, index_key: object) -> dict[Entry, None]:
+        found: dict[Entry, None] = {}
+        for notes in self.with_ancestors():
+            if notes.as_added and (noted := notes.buckets(index).get(index_key)):
+                found |= noted.copy()
+        return found
+
+    def count(self, index: Index, index_key: object) -> int:
+        contents = self._contents
+        for _ in range(_TRIES if self._knows_order else 0):
+            changes, bucket = contents.change_count, index.buckets.get(index_key)
+            if not isinstance(bucket, dict):
+                break
+            size = len(bucket)  # one change can only add to a bucket, or take from it
+            try:
+                count = self._count_by_changes(index, index_key, bucket)
+            except RuntimeError:  # a writer has changed it
+                continue
+            if len(bucket) == size and contents.change_count == changes:
+                return count
+        return len(self.filed(index, index_key))
+
+    def _count_by_changes(self, index: Index, index_key: object, bucket: dict[Key, None]) -> int:
+        """Keys join a bucket at its end, so all up to the last untouched one were there before.
+
+        That fails only for a version that was taken in a write which had undone something.
+        """
+        later: set[Key] = set()
+        for key in reversed(bucket):
+            if self._untouched(key) is not None:
+                break
+            later.add(key)
+        noted = self._noted_under(index, index_key)
+        left = sum(entry.key in later or entry.key not in bucket for entry in noted)
+        return len(bucket) - len(later) + left
 
     def used_keys(self, index: Index) -> list[object]:
-        found = dict.fromkeys([key for key in list(index.buckets) if self._filed(index, key, 1)])
+        found = {key: None for key in list(index.buckets.by_index_key) if self._uses(index, key)}
         for notes in self.with_ancestors():
             found |= dict.fromkeys(list(notes.buckets(index)))
         return list(found)
+
+    def _uses(self, index: Index, index_key: object) -> bool:
+        """The first key of the bucket mostly shows it, and then that need not be copied."""
+        try:
+            if any(self._untouched(key) is not None for key in index.buckets.get(index_key)):
+                return True
+        except RuntimeError:  # a writer has changed it
+            pass
+        return bool(self.filed(index, index_key))
 
 
 class VersionedLog(Log):

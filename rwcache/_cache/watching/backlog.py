@@ -138,7 +138,7 @@ class Backlog(Watcher):
         for at, of_table in enumerate(changes):
             weight += len(of_table)
             if counts_versions and of_table:
-                trees = sum(index.sorted for index in self.tables[at].contents.indexes)
+                trees = len(self.tables[at].contents.orders)
                 weight += _VERSION + trees * (_PATH + _LEAVES * len(of_table))
         return max(weight, 1) + (len(changes) // 4 if counts_versions else 0)
 

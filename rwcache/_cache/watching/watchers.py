@@ -62,6 +62,7 @@ class Watcher:
 
 
 Reference = weakref.ref[Watcher]
+_NOBODY: Final[dict[Reference, None]] = {}
 
 
 @mypyc_attr(weakrefs=True)
@@ -113,7 +114,7 @@ class Watchers:
             LOG.warning("A cache is being written whose %d subscribers a fork has closed", lost)
 
     def _concerned(self, table: Table, commit: Committed) -> dict[Reference, Any]:
-        of_all_keys = self._by_key.get(EVERY_KEY, {})
+        of_all_keys = self._by_key.get(EVERY_KEY, _NOBODY)
         if len(self._by_key) == (1 if of_all_keys else 0):  # nobody follows single keys
             return of_all_keys
         found, edit = of_all_keys.copy(), commit.last

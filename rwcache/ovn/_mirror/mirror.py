@@ -21,7 +21,7 @@ from rwcache.ovn._follow.follower import Follower
 from rwcache.ovn._follow.lifetime import Lifetime, deadline_for, opening
 from rwcache.ovn._follow.status import Service, Status
 from rwcache.ovn._follow.updates import Source
-from rwcache.ovn._mirror.indexes import Indexes
+from rwcache.ovn._mirror.indexes import TableIndexes
 from rwcache.ovn._mirror.table import Table, TableSource, check_tables, extended, monitored
 from rwcache.ovn._mirror.writer import Writer
 
@@ -70,7 +70,9 @@ class Mirror(Service, CacheGroup):
         self._links = origin.links
         self._unfiltered = () if agents is None else (AGENTS, *agents.table_names)
         self._readable_until = -math.inf
-        self._indexes = indexes = {name: Indexes(name, t.indexes) for name, t in tables.items()}
+        self._indexes = indexes = {
+            name: TableIndexes(name, t.indexes) for name, t in tables.items()
+        }
         sources: dict[str, Source] = {name: TableSource(name, t) for name, t in tables.items()}
         members: dict[str, Any] = {
             name: RWCache(indexes=each.for_cache(), lock=lock) for name, each in indexes.items()

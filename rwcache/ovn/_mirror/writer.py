@@ -8,7 +8,7 @@ from rwcache._agents.views import AgentTransaction
 from rwcache._cache.owner import Owner
 from rwcache.ovn._client.values import Row
 from rwcache.ovn._follow.updates import Batch
-from rwcache.ovn._mirror.indexes import Indexes
+from rwcache.ovn._mirror.indexes import TableIndexes
 
 _Changes = dict[str, dict[Any, Any]]  # by cache and key; None: removed
 
@@ -16,7 +16,7 @@ _Changes = dict[str, dict[Any, Any]]  # by cache and key; None: removed
 class Writer:
     """One thread at a time calls `write`."""
 
-    def __init__(self, owner: Owner, indexes: Mapping[str, Indexes]) -> None:
+    def __init__(self, owner: Owner, indexes: Mapping[str, TableIndexes]) -> None:
         """`indexes` has an entry for each cache of rows. What else there is, is a registry."""
         self._owner, self._indexes = owner, indexes
         # In these caches rows may have come and gone unseen, which only their next commit can tell.
@@ -56,17 +56,13 @@ class Writer:
 
 
 def _store_rows(
-    txn: MutableMapping[Any, Row], rows: dict[Any, Row | None], indexes: Indexes
+    txn: MutableMapping[Any, Row], rows: dict[Any, Row | None], indexes: TableIndexes
 ) -> None:
     for key, row in rows.items():
         if row is None:
             txn.pop(key, None)
-            continue
-        try:
-            txn[key] = row
-        except TypeError as error:  # a sorted index cannot compare its key with the others
-            indexes.leave_unsorted(row, error)
-            txn[key] = row
+        else:
+            indexes.store(txn, key, row)
 
 
 def _store_agents(txn: AgentTransaction, agents: dict[str, Agent | None]) -> None:
