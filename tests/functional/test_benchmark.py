@@ -121,11 +121,31 @@ def test_the_verdict_follows_the_figures_even_where_we_lose():
         for agents in rates
         for position, (road, rate) in enumerate(zip(capacity.ROADS, rates[agents], strict=True))
     ]
-    text, table, _ = verdict.answer({"probes": probes, "results": []})
+    (text,) = verdict.answer({"probes": probes, "results": []})
     assert "rwcache bears 600 requests a second, and a copy 800." in text.paragraphs[0]
     assert "rwcache bears 60 requests a second, and a copy under 10." in text.paragraphs[1]
-    assert [row[-1] for row in table.rows] == ["lose", "", "win"]
-    assert text.paragraphs[-1].endswith("wins 1 row(s), draws 0 and loses 1.")
+
+
+def test_whole_strategies_are_judged_and_each_rival_that_wins_a_figure_is_shown():
+    figures = {
+        "rwcache": (100, 10),
+        "rwcache-version": (50, 100),
+        "copy-on-write": (300, 700),
+        "copy": (100, 100),
+        "mutex": (200, 5),
+        "pthread": (105, 50),
+    }
+    found = [
+        probe(name, 1, reads, 2 * lag, workload="scan") for name, (reads, lag) in figures.items()
+    ]
+    text, table, _ = verdict.answer({"results": found})
+    assert table.rows == [
+        ["scan", "lock", "100", "10", "copy", "100", "100", "win"],
+        ["", "", "", "", "copy-on-write", "300", "700", "trade"],
+        ["", "", "", "", "mutex", "200", "5", "loss"],
+        ["", "version", "50", "100", "copy", "100", "100", "loss"],
+    ]
+    assert text.paragraphs[0] == "Rows against a copy: win 1, loss 1, trade 0, draw 0."
 
 
 def test_a_probe_with_too_few_requests_bears_nothing():
@@ -196,6 +216,9 @@ def test_the_default_output_is_one_table_in_sixty_lines_and_a_flag_gives_the_res
     like, borne = document["results"][0], next(filter(capacity.is_borne, document["probes"]))
     grid = parsed("").grid
     document["results"] = [like | {"workload": c.workload, "strategy": c.strategy} for c in grid]
+    for result in document["results"]:  # so that every rival has a row
+        if result["strategy"] in strategies.OURS:
+            result["lag_ms"] = {key: 1000 * value for key, value in like["lag_ms"].items()}
     sized = itertools.product(capacity.SIZES, capacity.ROADS)
     document["probes"] = [borne | {"agents": size, "strategy": road} for size, road in sized]
     document["warnings"] *= 4

@@ -15,6 +15,7 @@ SMALL = ROOT / "tests/data/results-without-sweeps.json"
 SWEPT = ROOT / "tests/data/results-with-sweeps.json"
 SECOND = ROOT / "tests/data/results-0.2.0.json"  # likewise
 THIRD = ROOT / "tests/data/results-1.0.0.json"  # likewise
+FOURTH = ROOT / "tests/data/results-2.0.0.json"  # likewise
 ABSENT = object()
 ODD_VALUES = [ABSENT, None, True, 0, -1, 1.5, 1e308, 10**400, float("nan"), "", "\ud800$", [], {}]
 
@@ -53,9 +54,7 @@ def test_results_of_the_first_release_open_with_their_sweeps():
 
 def test_results_of_the_first_release_show_their_figures():
     done = bench("--load", SMALL, "--compare", SMALL)
-    assert re.search(
-        r"by-id +reads/s +2.\d+M +2.3M +draw\s+lag p99 \(ms\) +48.5 +12 +lose", done.stdout
-    )
+    assert re.search(r"by-id +lock +2.\d+M +48.5 +copy +2.3M +12 +loss", done.stdout)
     assert "Warning" not in done.stdout
 
 
@@ -68,11 +67,11 @@ def test_results_of_the_first_release_can_be_drawn(tmp_path):
     assert plot.read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("path", [SECOND, THIRD], ids=lambda path: path.name)
+@pytest.mark.parametrize("path", [SECOND, THIRD, FOURTH], ids=lambda path: path.name)
 def test_results_of_later_releases_open_whole(tmp_path, path):
     done = bench("--load", path, "--compare", SMALL, "--json", tmp_path / "again.json")
     assert (done.returncode, done.stderr) == (0, "")
-    assert re.search(r"api +CPU", done.stdout)
+    assert re.search(r"api +lock +\d+%", done.stdout)
     assert json.loads((tmp_path / "again.json").read_text()) == json.loads(path.read_text())
 
 
@@ -104,9 +103,9 @@ def test_a_wrong_result_is_marked_and_never_wins():
     document = stored.load(SMALL)
     theirs, ours = document["results"]
     ours["lag_ms"]["p99"], ours["torn"] = 1, 1
-    assert verdict.answer(document)[1].rows[1][2:] == ["!1", "", "12", "", "lose"]
+    assert verdict.answer(document)[1].rows[0][2::5] == ["!2.45M", "loss"]
     ours["torn"], theirs["errors"] = 0, 1
-    assert verdict.answer(document)[1].rows[1][2:] == ["1", "", "!12", "", "win"]
+    assert verdict.answer(document)[1].rows[0][5:] == ["!2.3M", "12", "win"]
 
 
 @pytest.mark.parametrize("flag", ["--load", "--compare"])

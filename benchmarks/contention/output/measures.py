@@ -16,10 +16,6 @@ class Measure(NamedTuple):
     logarithmic: bool = False
     is_known: Callable[[Figures], bool] = lambda _: True
 
-    def rank(self, figures: Figures) -> float:
-        """Lowest for the best."""
-        return -self.of(figures) if self.more_is_better else self.of(figures)
-
     def beats(self, one: Figures, other: Figures) -> bool:
         """Whether `one` is clearly better."""
         high, low = (one, other) if self.more_is_better else (other, one)

@@ -1,21 +1,27 @@
 """The answer: a few sentences, and one table of where we win and lose. All of it is computed."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from benchmarks.contention.capacity import LIMIT_MS, ROADS, highest
 from benchmarks.contention.output import measures
-from benchmarks.contention.output.measures import READS, Measure
+from benchmarks.contention.output.measures import CPU, READS, Measure
 from benchmarks.contention.output.tables import Table, Text, is_wrong
 from benchmarks.contention.results import Document, Result, by_workload
 from benchmarks.contention.strategies import OURS
 from benchmarks.shared.text import number, short
 
 TITLE = f"The most requests a second with a p99 under {LIMIT_MS} ms"
-_COLUMNS = (*OURS, "copy")
+_WAYS = dict(zip(OURS, ("lock", "version"), strict=True))
+_SLOW_LOOPS = ("slow-scan", "late-scan")  # for these the guide advises a version
+_OUTCOMES = {(True, False): "win", (False, True): "loss", (True, True): "trade"}
+_HEADINGS = ["", "rwcache", "reads/s", "lag", "rival", "reads/s", "lag", ""]
 _KEY = (
-    "The last column compares the better of our two ways with the best rival; within 15% is a "
-    "draw. A ! marks exceptions or torn reads. Lag is how long a change takes to show. The rows "
-    "of api are a service at a normal load, and in those below them the readers never pause."
+    "Each way of ours stands beside a copy. The way that the guide advises comes first, with every "
+    "rival that beats it by 15% on any figure. A trade wins one figure and loses another. Lag is "
+    "how long a change takes to show: the p99 in ms, or with * the median. The rows of api are a "
+    "service at a normal load, so they give its CPU and the time of a read. In the others the "
+    "readers never pause. A ! marks exceptions or torn reads."
 )
 
 
@@ -34,24 +40,21 @@ def rate(probes: Sequence[Result], size: int, road: str) -> str:
     if not tried:
         return "n/a"
     figure = number(float(f"{READS.of(best) if best else min(tried):.2g}"))
-    return figure if best else f"under {figure}"
+    return "!" * is_wrong(best) + figure if best else f"under {figure}"
 
 
 def answer(document: Document) -> list[Table | Text]:
     """Empty, unless the run has one of our two ways and a rival."""
-    probes = document.get("probes", [])
-    rows = [*_capacity_rows(probes), *_workload_rows(document["results"])]
+    said = list(sentences(document.get("probes", [])))
+    rows = [row for group in by_workload(document["results"]).values() for row in _rows(group)]
     if not rows:
-        return []
-    won, drawn, lost = map([row[-1] for row in rows].count, ("win", "draw", "lose"))
-    tally = f"In the table below, rwcache wins {won} row(s), draws {drawn} and loses {lost}."
-    others = "best other\nrival" if any(row[-2] for row in rows) else ""
-    headings = ["", "", "rwcache\nlock", "rwcache\nversion", "copy", others, "we"]
-    return [
-        Text("Verdict", [*sentences(probes), tally]),
-        Table("Lock or copy?", headings, rows, labels=2),
-        Text("", [_KEY]),
-    ]
+        return [Text("Verdict", said)] if said else []
+    for who, is_copy in (("a copy", True), ("the others shown", False)):
+        if counts := Counter(row[-1] for row in rows if (row[4] == "copy") == is_copy):
+            tally = ", ".join(f"{name} {counts[name]}" for name in (*_OUTCOMES.values(), "draw"))
+            said.append(f"Rows against {who}: {tally}.")
+    table = Table("Lock or copy?", _HEADINGS, rows, labels=2)
+    return [Text("Verdict", said), table, Text("", [_KEY])]
 
 
 def sentences(probes: Sequence[Result]) -> Iterator[str]:
@@ -71,53 +74,46 @@ def causes(probes: Sequence[Result]) -> Table:
     return Table(TITLE, ["agents", *ROADS], rows)
 
 
-def _capacity_rows(probes: Sequence[Result]) -> Iterator[list[str]]:
-    for size, best in borne(probes).items():
-        marks = {road: "!" * is_wrong(result) for road, result in best.items()}
-        rates = [marks.get(road, "") + rate(probes, size, road) for road in _COLUMNS]
-        rates = [text.replace("under ", "<") for text in rates]
-        yield [f"{size:,} agents", "requests/s", *rates, "", _outcome(READS, best)]
-        if "copy" in best and not best.keys().isdisjoint(OURS):
-            for lag in measures.delay("lag_ms", [*best.values()]):
-                # The rates differ, so these lags are no contest.
-                yield ["  at that rate", *_cells(lag, best)[:-1], ""]
+def _rows(results: Sequence[Result]) -> Iterator[list[str]]:
+    """Of one workload. A user picks a whole strategy, so each row has all the figures of two."""
+    workload, judged_by = results[0]["workload"], measures.judging(results)
+    named = {result["strategy"]: result for result in results}
+    rivals = [named[name] for name in named if not name.startswith(("rwcache", "unsafe"))]
+    rivals.sort(key=lambda rival: rival["strategy"] != "copy")
+    ways = [way for way in (OURS[::-1] if workload in _SLOW_LOOPS else OURS) if way in named]
+    for way in ways:
+        ours = named[way]
+        shown = [
+            rival
+            for rival in rivals
+            if rival is rivals[0] or (way == ways[0] and _beats(judged_by, rival, ours))
+        ]
+        for rival in shown:
+            our_cells = [_WAYS[way], *_cells(judged_by, ours)] if rival is shown[0] else [""] * 3
+            their_cells = [rival["strategy"], *_cells(judged_by, rival)]
+            yield [workload, *our_cells, *their_cells, _outcome(judged_by, ours, rival)]
+            workload = ""
 
 
-def _workload_rows(results: Sequence[Result]) -> Iterator[list[str]]:
-    for workload, group in by_workload(results).items():
-        named = {result["strategy"]: result for result in group}
-        if _rivals(named) and not named.keys().isdisjoint(OURS):
-            for position, measure in enumerate(measures.judging(group)):
-                yield ["" if position else workload, *_cells(measure, named)]
+def _cells(judged_by: Sequence[Measure], result: Result) -> list[str]:
+    reading, lag = [], "-"
+    for measure in judged_by:
+        figure = short(measure.of(result)) + "*" * ("p50" in measure.heading)
+        if measure.heading.startswith("lag"):
+            lag = figure
+        elif measure is CPU:
+            reading.append(f"{measure.of(result):.0f}%")
+        else:
+            reading.append(figure if measure is READS else f"{figure}ms")
+    return ["!" * is_wrong(result) + " ".join(reading), lag]
 
 
-def _rivals(named: Mapping[str, Result]) -> list[Result]:
-    return [result for name, result in named.items() if not name.startswith(("rwcache", "unsafe"))]
+def _beats(judged_by: Sequence[Measure], one: Result, other: Result) -> bool:
+    """On any figure."""
+    return any(measure.beats(one, other) for measure in judged_by)
 
 
-def _best(measure: Measure, results: Sequence[Result]) -> Result | None:
-    """A result with exceptions or torn reads comes after all that have none."""
-    return min(results, key=lambda result: (is_wrong(result), measure.rank(result)), default=None)
-
-
-def _cells(measure: Measure, named: Mapping[str, Result]) -> list[str]:
-    def figure(result: Result | None) -> str:
-        return "!" * is_wrong(result) + short(measure.of(result)) if result else ""
-
-    other = _best(measure, [rival for rival in _rivals(named) if rival["strategy"] != "copy"])
-    return [
-        measure.heading,
-        *(figure(named.get(name)) for name in _COLUMNS),
-        f"{other['strategy']} {figure(other)}" if other else "",
-        _outcome(measure, named),
-    ]
-
-
-def _outcome(measure: Measure, named: Mapping[str, Result]) -> str:
-    ours = _best(measure, [named[name] for name in OURS if name in named])
-    theirs = _best(measure, _rivals(named))
-    if not ours:
-        return "lose" if theirs else "draw"
-    if is_wrong(ours) or (theirs and measure.beats(theirs, ours)):
-        return "lose"
-    return "win" if not theirs or measure.beats(ours, theirs) else "draw"
+def _outcome(judged_by: Sequence[Measure], ours: Result, theirs: Result) -> str:
+    if is_wrong(ours) or is_wrong(theirs):
+        return "loss" if is_wrong(ours) else "win"
+    return _OUTCOMES.get((_beats(judged_by, ours, theirs), _beats(judged_by, theirs, ours)), "draw")
