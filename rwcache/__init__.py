@@ -24,7 +24,7 @@ from rwcache._locking.lock import RWLock
 from rwcache._locking.statistics import LockStatistics, LockUser
 from rwcache.errors import DuplicateKeyError, LockTimeout, LockUpgradeError
 
-__version__ = "2.0.0"
+__version__ = "3.0.0"
 
 __all__ = [
     "Agent",
