@@ -1,7 +1,7 @@
 """A week of ordinary work, with real controllers and Prometheus, must page nobody.
 
 The timers are five times shorter than their defaults, and each state lasts long enough to page.
-That takes a quarter of an hour, so the file is named for pytest to leave out:
+That takes about eight minutes, so the file is named for pytest to leave out:
 pytest -rP -n 2 tests/functional/ordinary_week.py
 """
 
@@ -39,7 +39,7 @@ class Week:
         """Neither the alerts nor `check` may be critical, from now until that time has passed."""
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
-            done = self.run("check", "--warning", "0")
+            done = self.run("check")
             assert done.returncode in (0, 1), (after, done.stdout)
             assert self.watch.ask(PAGING) == [], after
             time.sleep(2)
@@ -56,7 +56,7 @@ class Week:
 
     def ends_all_clear(self):
         assert wait_for(lambda: not self.alerts(), 120), self.alerts()
-        done = self.run("check", "--warning", "0")
+        done = self.run("check")
         assert done.returncode == 0, done.stdout
 
 

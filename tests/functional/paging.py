@@ -69,15 +69,15 @@ def the_only_page(watch, killed_at):
 
 
 @pytest.mark.parametrize(
-    ("host", "fault", "stranded"),
+    ("host", "fault", "label", "stranded"),
     [
-        ("compute-1", "kill", "1 port"),
-        ("compute-2", "stop", "1 port"),
-        ("net-1", "stop", "1 router"),
+        ("compute-1", "kill", "compute-1", "1 port"),
+        ("compute-2", "stop", "compute-2", "1 port"),
+        ("net-1", "stop", "gateway", "1 router"),  # its router knows only the chassis's name
     ],
     ids=["killed", "stopped", "gateway"],
 )
-def test_restarts_page_nobody_and_an_outage_pages_once(host, fault, stranded):
+def test_restarts_page_nobody_and_an_outage_pages_once(host, fault, label, stranded):
     with cloud() as (_, controllers, watch):
         for controller in controllers.values():
             controller.restart()
@@ -86,15 +86,17 @@ def test_restarts_page_nobody_and_an_outage_pages_once(host, fault, stranded):
         getattr(controllers[host], fault)()
         killed_at = time.time()
         assert wait_for(lambda: watch.notifications, 270)
-        assert [row[0] for row in visit(watch.status_page).rows] == [host]
+        (row,) = visit(watch.status_page).rows
+        assert host in " ".join(row)
         # Long enough for Alertmanager to tell of any alert that joins the group.
         assert not wait_for(lambda: watch.notifications[1:], 70)
         controllers[host].start()
         alert = the_only_page(watch, killed_at)
         assert visit(watch.status_page).headline == "All hosts are up"
     assert alert["labels"].items() >= {"alertname": "OvnAgentDown", "severity": "critical"}.items()
-    assert alert["labels"]["host"] == host
-    assert stranded in alert["annotations"]["summary"]
+    assert alert["labels"]["host"] == label
+    assert host in alert["annotations"]["summary"]
+    assert alert["annotations"]["summary"].endswith(f"strands {stranded}")
 
 
 def test_a_host_that_dies_while_the_exporter_crashes_every_minute_gives_one_page():
