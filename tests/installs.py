@@ -106,7 +106,7 @@ def core_alone(folder):
     place = Environment(folder)
     place.run(commands_under(GUIDE, "The lock and the cache alone"))
     assert len(place.run("pip freeze").splitlines()) <= 3
-    place.check("The core alone", accelerated=True, examples=slice(1))
+    place.check("The core alone", accelerated=True, examples=slice(1, None))
 
 
 if __name__ == "__main__":

@@ -147,9 +147,10 @@ class RWCache(
         if isinstance(shared := state.get("lock"), list):
             shared.append(lock)
             lock = shared[0]
-        RWCache.__init__(self, indexes=state["indexes"], lock=lock)
-        # A value that refers to this cache may not have its own fields yet.
-        self._store.table.fill_on_first_use(state["data"])
+        indexes = state["indexes"]
+        RWCache.__init__(self, None if indexes else state["data"], indexes=indexes, lock=lock)
+        if indexes:  # a value that refers to this cache may not have its own fields yet
+            self._store.table.fill_on_first_use(state["data"])
         if state["attributes"]:
             vars(self).update(state["attributes"])
         for name, value in state.get("slots", {}).items():

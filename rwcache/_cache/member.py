@@ -66,9 +66,9 @@ class Member(Guarded[R, W], Generic[R, W, S, E]):
     def version(self, *, wait: bool = True) -> S:
         """Return the present state, which never changes and holds no lock.
 
-        This copies nothing, and takes the same time at any size. It waits for a write that is under
-        way, and raises RuntimeError inside your own. With `wait=False` it gives the state before
-        that write.
+        Taking it costs the same at any size. The first loop over a version that is out of date
+        copies the table. This waits for a write that is under way, and raises RuntimeError inside
+        your own. With `wait=False` it gives the state before that write.
         """
         store = self._store
         shown: S = self._member_kind.show(store.present_version() if wait else store.version())
@@ -91,7 +91,7 @@ class Member(Guarded[R, W], Generic[R, W, S, E]):
                 nothing.
             max_backlog: Once this many changes wait for the consumer, further commits are merged
                 into the last one. A transaction is never split.
-            keys: Tell only of these keys. Writers of other keys then pay nothing for the watch.
+            keys: Tell only of these keys. A thousand such watches cost other writes as one does.
         """
         return Watch(_stream(self, initial, max_backlog, keys))
 

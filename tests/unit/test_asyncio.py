@@ -10,7 +10,7 @@ import time
 
 import pytest
 
-from rwcache import Agent, AgentRegistry, AgentType, RWCache
+from rwcache import Agent, AgentRegistry, AgentType, RWCache, RWLock
 from rwcache._cache.loading import waits
 from tests import support
 from tests.support import GREEN, PATIENCE, loads_of, python, watchers_of
@@ -211,15 +211,17 @@ def test_a_store_that_has_outlived_its_loop_brings_no_deleted_key_back(threads):
         assert cache == {}
 
 
+@pytest.mark.parametrize(("index", "error"), [(int, ValueError), (next, RuntimeError)])
 @on_a_loop
-async def test_a_store_that_fails_on_its_thread_fails_the_load(threads):
-    cache, loader = RWCache(indexes={"number": int}), Loader("text")
+async def test_a_store_that_fails_on_its_thread_fails_the_load(threads, index, error):
+    cache = RWCache(indexes={"bad": index})
+    loader = Loader("text" if index is int else iter(()))
     holder = threads.hold(cache.read())
     loader.finish.set()
     task = asyncio.create_task(cache.get_or_load_async("k", loader))
     await until(lambda: cache.lock.statistics().waiters)
     threads.start(holder.leave)
-    with pytest.raises(ValueError, match="invalid literal"):
+    with pytest.raises(error, match=r"invalid literal|StopIteration"):
         await task
 
 
@@ -380,6 +382,15 @@ async def test_a_circle_through_work_that_the_loader_started_ends(ask, monkeypat
     monkeypatch.setattr(waits, "SUSPECT_AFTER", 0)
     cache = RWCache()
     assert await cache.get_or_load_async("k", lambda _: ask(cache)) == cache["k"] == "K"
+
+
+@on_a_loop
+async def test_only_a_wait_for_anothers_load_is_logged(caplog):
+    cache, loader = RWCache(lock=RWLock(warn_after=0)), Loader()
+    for expected in (0, 1):  # the caller who began the load has gone by the second time
+        with pytest.raises(TimeoutError):
+            await cache.get_or_load_async("k", loader, timeout=0.01)
+        assert len(caplog.messages) == expected
 
 
 @on_a_loop

@@ -81,6 +81,13 @@ def _bytes_for_an_entry(indexes: Indexes[Lease]) -> str:
     return f"{min(sizes):.0f} to {max(sizes):.0f} bytes"
 
 
+def _put_beside_a_loop(cache: RWCache[int, Lease]) -> float:
+    next(loop := iter(cache))
+    seconds = _seconds(cache.update, {0: Lease(0, 0, 0)})
+    next(loop)  # so it was unfinished
+    return seconds
+
+
 def measure(trial: Trial) -> Iterator[Row]:
     yield from cases.measure(_counts, trial)
     rounds = range(trial.repeats)
@@ -89,6 +96,8 @@ def measure(trial: Trial) -> Iterator[Row]:
     yield from _updates(rounds)
     yield Row("an entry without an index", "", _bytes_for_an_entry({}))
     yield Row("  with a unique, a plain and a sorted index", "", _bytes_for_an_entry(_THREE))
-    _million = RWCache(_leases(1_000_000))
+    million = RWCache(_leases(1_000_000))
+    pause = min(_put_beside_a_loop(million) for _ in rounds)
+    yield Row("a put beside an unfinished loop, 1,000,000 keys", "", duration(pause))
     pause = min(_seconds(gc.collect) for _ in rounds)
     yield Row("a full garbage collection, 1,000,000 keys", "", duration(pause))

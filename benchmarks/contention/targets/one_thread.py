@@ -57,6 +57,8 @@ def writes() -> tuple[Names, list[Case]]:
         "later": dataclasses.replace(first, nb_cfg=2),
         "moved": dataclasses.replace(first, host=agents[0].host),
     }
+    if importlib.util.find_spec("cereggii"):
+        names["atomic"] = importlib.import_module("cereggii").AtomicDict(table)
 
     def twice(work: str, against: str, ours: str, theirs: str, second: str = "later") -> Case:
         """With two values in turn, so that every write changes something."""
@@ -65,11 +67,13 @@ def writes() -> tuple[Names, list[Case]]:
 
     hundred = "\n    plain[key] = first\n    plain[key] = later" * 50
     indexed, plain, by_hand = "indexed[key] = {}", "plain[key] = {}", "put(key, {})"
+    atomic = twice("put without an index", "cereggii", plain, "atomic[key] = {}")
     return names, [
         twice("indexed put, same index key", "by hand", indexed, by_hand),
         twice("indexed put, another index key", "by hand", indexed, by_hand, "moved"),
         twice("put in a transaction", "by hand", "with indexed.write() as t: t[key] = {}", by_hand),
         twice("put without an index", "dict, mutex", plain, "with mutex: table[key] = {}"),
+        atomic if "atomic" in names else atomic._replace(theirs=None),
         twice("put beside an idle watch", "no watch", "watched[key] = {}", plain),
         Case(
             "100 puts inside write()", "outside", f"with plain.write():{hundred}", f"if 1:{hundred}"

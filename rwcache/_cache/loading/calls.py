@@ -28,9 +28,9 @@ def get_or_load(store: Store, key: Key, loader: Loader, timeout: float | None) -
     if store.lock.is_reading():
         raise upgrade_error()
     while True:
-        load = _load_or_join(store, loads, Load(key), loader)
+        load = _load_or_join(store, loads, mine := Load(key), loader)
         if not load.is_over():
-            with Wait(load, store.lock.waiters.warn_after, blocks=True) as wait:
+            with Wait(load, mine, store.lock.waiters.warn_after, blocks=True) as wait:
                 verdict = wait_until(wait.bells, wait.look, deadline, wait.patience)
             if verdict is None:
                 raise TimeoutError(f"another thread did not load {key!r} within {timeout:g} s")
@@ -92,7 +92,7 @@ async def get_or_load_async(
         loads, mine = store.writable_table().listener(Loads), Load(key)
         load = _start_or_join(store, loads, mine, loader)
         try:
-            with Wait(load, store.lock.waiters.warn_after, blocks=False) as wait:
+            with Wait(load, mine, store.lock.waiters.warn_after, blocks=False) as wait:
                 verdict = await wait_until_async(wait.bells, wait.look, deadline, wait.patience)
         except asyncio.CancelledError:
             _stop_if_unwanted(load)

@@ -47,6 +47,8 @@ class TaskWrites:
             for step, future in [self._writes.popleft() for _ in range(len(self._writes))]:
                 try:
                     results[future] = store.change(step)
+                except StopIteration as error:  # which no task can be given
+                    future.set_exception(RuntimeError(f"storing a value raised {error!r}"))
                 except BaseException as error:
                     future.set_exception(error)
         for future, result in results.items():  # waking a loop gives away the GIL

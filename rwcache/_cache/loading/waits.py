@@ -29,10 +29,10 @@ _blocking: dict[object, Wait] = {}  # by the event loop whose thread is in that 
 
 
 class Wait:
-    """A thread's wait `blocks`, and a task's does not."""
+    """A thread's wait `blocks`, and a task's does not. A task also waits for its own load."""
 
-    def __init__(self, load: Load, warn_after: float | None, *, blocks: bool) -> None:
-        self.load = load
+    def __init__(self, load: Load, mine: Load, warn_after: float | None, *, blocks: bool) -> None:
+        self.load, self._is_own = load, load is mine
         self.bells: Bells = {}
         self._thread, self._task, loop = threading.get_ident(), loop_task(), asyncio_loop()
         self._blocked_loop = loop if blocks else None
@@ -78,7 +78,7 @@ class Wait:
                 if self._started_by.count(load) > 1:  # the caller is loading for itself already
                     raise self._circle_error()
                 return "suspect"
-        if now >= self._warn_at and not load.was_reported and len(load.callers) > bool(load.task):
+        if now >= self._warn_at and not load.was_reported and len(load.callers) > self._is_own:
             load.was_reported = True
             LOG.warning("A caller is still waiting for another's load of %r", load.key)
         return None

@@ -138,8 +138,11 @@ class Backlog(Watcher):
         for at, of_table in enumerate(changes):
             weight += len(of_table)
             if counts_versions and of_table:
-                trees = len(self.tables[at].contents.orders)
-                weight += _VERSION + trees * (_PATH + _LEAVES * len(of_table))
+                contents = self.tables[at].contents
+                weight += _VERSION
+                for order in contents.orders:
+                    keys_of_each = 1 + order.size // (len(contents.items) + 1)
+                    weight += _PATH + _LEAVES * keys_of_each * len(of_table)
         return max(weight, 1) + (len(changes) // 4 if counts_versions else 0)
 
     def _merge(self, last: Batch, batch: Batch) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from rwcache._cache.store.access import Tables
-from rwcache._cache.store.entries import PLACE, Entry
+from rwcache._cache.store.entries import Entry
 from rwcache._cache.store.log import Changes
 from rwcache._cache.store.versions import Version, last_serial
 from rwcache._cache.wakeups import end_of_slice, wait_until, wait_until_async
@@ -159,8 +159,10 @@ class Stream(Generic[C]):
     def _entries(self, version: Version) -> Generator[None, None, Sequence[Entry]]:
         if (keys := self.backlog.keys) is not None:
             return (yield from self._gather(map(version.entry, keys)))
+        by_place: dict[int, Entry] = {}
         mine = (it if it.born <= version.generation else None for it in version.candidates())
-        return sorted(dict.fromkeys((yield from self._gather(mine))), key=PLACE)
+        yield from self._gather(it and by_place.setdefault(it.place, it) for it in mine)
+        return (yield from self._gather(map(by_place.get, sorted(by_place))))
 
     def _narrate(self, batch: Batch, last: Batch, ready: Ready[C]) -> Iterator[None]:
         changes, merged = batch.changes or [{}] * len(self._narrators), batch.merged

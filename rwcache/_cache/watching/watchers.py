@@ -1,4 +1,4 @@
-"""Who hears of a table's commits. A commit costs nothing for those who follow other keys."""
+"""Who hears of a table's commits. A commit does not visit those who follow other keys."""
 
 from __future__ import annotations
 
