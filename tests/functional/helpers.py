@@ -9,6 +9,7 @@ import socket
 from ovsdbapp.backend.ovs_idl import connection, idlutils
 
 from rwcache.ovn._client.remotes import TlsFiles, parse
+from rwcache.ovn.sandbox import _programs
 from rwcache.ovn.sandbox._daemons import call, wait_until
 from tests.support import PATIENCE, until
 
@@ -185,6 +186,21 @@ def serve_schema(lab, name, edit):
     lab._tool("create", f"{name}.db", str(path))
     lab._serve(name)
     return lab.remote(name)
+
+
+def convert(lab, table, column, kind, *, new_version=True):
+    """Give a column another type while the server runs, or with None remove it."""
+    path = lab.directory / f"{lab.leader()}.sock"
+    schema = call(path, "get_schema", "OVN_Southbound")
+    schema.pop("cksum", None)
+    schema["tables"][table]["columns"][column] = {"type": kind}
+    if kind is None:
+        del schema["tables"][table]["columns"][column]
+    if new_version:
+        schema["version"] = f"{int(schema['version'].split('.')[0]) + 1}.0.0"
+    (file := lab.directory / "converted.json").write_text(json.dumps(schema))
+    command = (_programs.program("ovsdb-client"), "convert", f"unix:{path}", str(file))
+    _programs.run(*command, env=_programs.environment(_programs.root()))
 
 
 def issue(authority, folder, name, **validity):

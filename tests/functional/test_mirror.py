@@ -334,3 +334,21 @@ def test_a_read_that_fails_leaves_no_ghost(lab, monkeypatch):
         # The next try comes with an update.
         until(lambda: lab.add_chassis(str(uuid.uuid4())) or "new" in replica["Chassis"])
         assert "old" not in replica["Chassis"]
+
+
+def test_only_a_key_that_rows_share_after_a_transaction_is_logged(lab, mirror, caplog):
+    def set_type(port, kind):
+        return update("Port_Binding", [["logical_port", "==", port]], type=kind)
+
+    lab.transact(*network(1, 20))
+    by_name = mirror(TABLES)
+    lab.transact(*network(2, 20))  # new rows take the keys of deleted ones, in no set order
+    by_name.sync(PATIENCE)
+    lab.transact(*network(3, 2), set_type("p1", "a"), set_type("p2", "b"))
+    by_type = mirror({"Port_Binding": ovn.Table(["logical_port"], key="type")})
+    lab.transact(set_type("p1", "b"), set_type("p2", "a"))
+    by_type.sync(PATIENCE)
+    assert (by_type["Port_Binding"]["a"].logical_port, caplog.messages) == ("p2", [])
+    lab.transact(set_type("p1", "a"))
+    by_type.sync(PATIENCE)
+    assert "Several rows of Port_Binding have the type 'a'" in caplog.text

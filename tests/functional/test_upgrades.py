@@ -1,7 +1,5 @@
 """Schemas that change, servers that are old or wrong, and other releases of python-ovs."""
 
-import json
-
 import pytest
 from ovs import jsonrpc, version
 from ovs.db import idl
@@ -10,27 +8,20 @@ from ovsdbapp.backend.ovs_idl import connection
 from rwcache import ovn
 from rwcache.ovn._client.python_ovs import names
 from rwcache.ovn.sandbox import Sandbox, _programs
-from rwcache.ovn.sandbox._daemons import call
-from tests.functional.helpers import application, named, outage, proxy, set_port, settle, side_door
+from tests.functional.helpers import (
+    application,
+    convert,
+    named,
+    outage,
+    proxy,
+    set_port,
+    settle,
+    side_door,
+)
 from tests.support import PATIENCE, until
 
 SB = "OVN_Southbound"
 PORTS = {"Port_Binding": ovn.Table(["mac", "up"], key="logical_port")}
-
-
-def convert(lab, table, column, kind, *, new_version=True):
-    """Give a column another type while the server runs, or with None remove it."""
-    path = lab.directory / f"{lab.leader()}.sock"
-    schema = call(path, "get_schema", SB)
-    schema.pop("cksum", None)
-    schema["tables"][table]["columns"][column] = {"type": kind}
-    if kind is None:
-        del schema["tables"][table]["columns"][column]
-    if new_version:
-        schema["version"] = f"{int(schema['version'].split('.')[0]) + 1}.0.0"
-    (file := lab.directory / "converted.json").write_text(json.dumps(schema))
-    command = (_programs.program("ovsdb-client"), "convert", f"unix:{path}", str(file))
-    _programs.run(*command, env=_programs.environment(_programs.root()))
 
 
 def strings(least, most="unlimited"):

@@ -1,6 +1,6 @@
 """Which rows of a table the server is to send: from a user's clauses to OVSDB's notation."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import Any
 from uuid import UUID
 
@@ -40,19 +40,42 @@ def copied(where: Iterable[Clause] | None) -> Where:
 
 def check_names(table: str, where: Where) -> None:
     """Raise SchemaError for what is wrong whatever the schema says."""
-    for column, function, _ in where or ():
+    for column, function, value in where or ():
         if not isinstance(column, str):
             raise SchemaError(f"a column of {table} is given by its name, not {column!r}")
         if function not in _FUNCTIONS:
             known = ", ".join(_FUNCTIONS)
             raise SchemaError(f"{function!r} cannot compare {table}.{column}: use one of {known}")
+        if value is None and function in ("includes", "excludes"):
+            raise SchemaError(
+                f"cannot ask for {table}.{column} {function} None, since every row would match: "
+                "compare with == or != instead"
+            )
 
 
-def encode(table: str, where: Where, kinds: Mapping[str, Json]) -> Json:
-    """`kinds` has the type of each column. Raise SchemaError for what a server would refuse."""
+def encode(table: str, where: Where, kinds: Mapping[str, Json], optional: Collection[str]) -> Json:
+    """`kinds` has the type of each column. Raise SchemaError for what a server would refuse.
+
+    An `optional` column that the server lacks is empty in every row, so we judge its clauses here.
+    """
     if where is None:
         return ALL_ROWS
-    return [_clause(table, kinds, *clause) for clause in where] or _NO_ROWS
+    clauses, wants_all = [], False
+    for column, function, value in where:
+        if column in optional and column not in kinds:
+            wants_all |= _holds_for_empty(function, value)
+        else:
+            clauses.append(_clause(table, kinds, column, function, value))
+    return ALL_ROWS if wants_all else clauses or _NO_ROWS
+
+
+def _holds_for_empty(function: str, value: object) -> bool:
+    if function in _ORDERINGS:
+        return False
+    if function == "excludes":
+        return True
+    is_empty = value in (None, (), {})
+    return not is_empty if function == "!=" else is_empty
 
 
 def _clause(table: str, kinds: Mapping[str, Json], column: str, function: str, value: Any) -> Json:
@@ -74,8 +97,6 @@ def _operand(kind: types.Type, function: str, value: object) -> Json:
             raise ValueError("only a column of one number has an order")
         kind.n_min = 1
     elif function in ("includes", "excludes") and not kind.is_scalar():
-        if value is None:
-            raise ValueError("every row would match: compare with == or != instead")
         kind.n_min = 0
         if function == "excludes":
             kind.n_max = _INTEGERS[-1]

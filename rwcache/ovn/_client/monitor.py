@@ -14,7 +14,7 @@ from rwcache.ovn._client import conditions
 from rwcache.ovn._client.conditions import ALL_ROWS, Where
 from rwcache.ovn._client.schema import Database, Types, column_types
 from rwcache.ovn._client.tables import Listener
-from rwcache.ovn._client.values import Column, Json, Row, RowType
+from rwcache.ovn._client.values import ABSENT, Column, Json, Row, RowType
 from rwcache.ovn.errors import ClosedError
 
 # The row's UUID cannot be monitored. A client that names it asks for this column instead, so that
@@ -40,12 +40,14 @@ class Monitor:
             self.set_where(table, where)
 
     def columns(self, table: str) -> Mapping[str, Column]:
-        return {name: Column(self._types[table][name]) for name in self.database.columns[table]}
+        kinds = self._types[table]
+        wanted = (*self.database.columns[table], *self.database.optional.get(table, ()))
+        return {name: Column(kinds[name]) if name in kinds else ABSENT for name in wanted}
 
     def set_where(self, table: str, where: Where) -> None:
         conditions.check_names(table, where)
         if self._types:
-            conditions.encode(table, where, self._types[table])
+            self._encode(table, where)
         self._where[table] = where
         self.has_new_conditions = True
 
@@ -96,13 +98,16 @@ class Monitor:
 
     def _needed(self, table: str) -> list[str]:
         named = (clause[0] for clause in self._sent[table] if not isinstance(clause, bool))
-        columns = (*self.database.columns[table], *(_IN_PLACE_OF.get(name, name) for name in named))
-        return list(dict.fromkeys(columns))
+        served = (name for name in self.columns(table) if name in self._types[table])
+        return list(dict.fromkeys((*served, *(_IN_PLACE_OF.get(name, name) for name in named))))
 
     def _conditions(self) -> dict[str, Json]:
         self.has_new_conditions = False  # first, so that a change from now on is not missed
-        wanted = self._where.copy().items()
-        return {table: conditions.encode(table, each, self._types[table]) for table, each in wanted}
+        return {table: self._encode(table, where) for table, where in self._where.copy().items()}
+
+    def _encode(self, table: str, where: Where) -> Json:
+        optional = self.database.optional.get(table, ())
+        return conditions.encode(table, where, self._types[table], optional)
 
     def load(self, update: Json, tables: Collection[str], listeners: Iterable[Listener]) -> None:
         """Replace their rows. Of one that is as it was we keep the old copy, which others share."""

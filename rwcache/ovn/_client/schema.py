@@ -28,6 +28,7 @@ class Database:
     name: str
     port: int
     columns: Columns
+    optional: Columns = dataclasses.field(default_factory=dict)  # of those tables; may be missing
     where: Mapping[str, Where] = dataclasses.field(default_factory=dict)  # to begin with
 
 

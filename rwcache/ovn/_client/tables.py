@@ -45,12 +45,13 @@ class Tables(Protocol):
 
     def database(self) -> str: ...
 
-    def columns(self, table: str) -> Mapping[str, Column]: ...
+    def columns(self, table: str) -> Mapping[str, Column]:
+        """Those that its rows have."""
 
     def confirm(self, columns: Columns) -> bool:
         """Whether these columns are read by the server's own types. False while we wait to learn.
 
-        Raise SchemaError if they are not.
+        Raise SchemaError if they are not. One that the rows lack is taken to be optional.
         """
 
     def rows(self, table: str) -> Mapping[UUID, SourceRow]: ...

@@ -197,6 +197,9 @@ class Column:
         return tuple(members)
 
 
+ABSENT = Column({"key": "string", "min": 0})  # stands in for a missing column, and is always None
+
+
 class RowType:
     """Makes the rows of one table. It ignores columns that it was not given."""
 

@@ -28,15 +28,16 @@ class Claims(Generic[K, V]):
             return tuple(sorted(rivals.values(), key=lambda value: self._rank(key, value)))
         return (self._first[key],) if key in self._first else ()
 
-    def add(self, key: K, value: V) -> bool:
-        """Return whether another value claims the key too."""
+    def is_contested(self, key: K) -> bool:
+        return key in self._rivals
+
+    def add(self, key: K, value: V) -> None:
         first = self._first.setdefault(key, value)
         if first is value:
-            return False
+            return
         self._rivals.setdefault(key, {id(first): first})[id(value)] = value
         if self._rank(key, value) < self._rank(key, first):
             self._first[key] = value
-        return True
 
     def remove(self, key: K, value: V) -> None:
         """`value` is the very object that was added."""

@@ -22,7 +22,14 @@ from rwcache.ovn._follow.lifetime import Lifetime, deadline_for, opening
 from rwcache.ovn._follow.status import Service, Status
 from rwcache.ovn._follow.updates import Source
 from rwcache.ovn._mirror.indexes import TableIndexes
-from rwcache.ovn._mirror.table import Table, TableSource, check_tables, extended, monitored
+from rwcache.ovn._mirror.table import (
+    Table,
+    TableSource,
+    check_tables,
+    extended,
+    monitored,
+    optional_columns,
+)
 from rwcache.ovn._mirror.writer import Writer
 
 AGENTS: Final = "agents"  # in a site's mirror, the name of the registry
@@ -89,7 +96,7 @@ class Mirror(Service, CacheGroup):
             sources,
             writer.write,
             write_at_once=functools.partial(writer.write, timeout=0),
-            typed=monitored(tables),
+            typed=monitored(tables, optional_columns(tables)),
         )
         self._lifetime = Lifetime(self._follower, origin.links, lock)
         self._lifetime.endings.append(functools.partial(writer.close, self._lifetime.closed_error))
@@ -108,6 +115,9 @@ class Mirror(Service, CacheGroup):
         Rows that no longer match are removed, with events. The conditions hold across reconnects,
         and can be changed during an outage. A bad clause raises SchemaError, or makes `sync` do so
         if no server has been reached yet.
+
+        For each change, ovsdb-server scans the whole table and serves no other client meanwhile.
+        So on a large table, choose conditions that seldom change.
         """
         self._lifetime.check_open()
         cache = self[table]

@@ -12,7 +12,7 @@ from rwcache.ovn._client import conditions
 from rwcache.ovn._client.log import SparseLog
 from rwcache.ovn._client.schema import Columns, Database
 from rwcache.ovn._client.tables import Tables
-from rwcache.ovn._client.values import UUID_NAMES, Row, RowType
+from rwcache.ovn._client.values import ABSENT, UUID_NAMES, Column, Row, RowType
 from rwcache.ovn._follow.claims import Claims
 from rwcache.ovn._follow.updates import Update
 from rwcache.ovn.errors import SchemaError
@@ -29,16 +29,18 @@ class Table:
     `("options", "includes", {"key": "value"})`. To ask for any of several values, write a clause
     for each.
 
-    Bad data is logged, and never stops the mirror. A row that an index function fails on is left
-    out of that index, and a `UniqueIndex` is not enforced. Of several rows with one key, the cache
-    has the one with the lowest UUID.
+    A row that an index function fails on is left out of that index. Of several rows with one key,
+    the cache has the one with the lowest UUID. Both are logged. A `UniqueIndex` is not enforced.
 
     Args:
         columns: The names of the columns to mirror.
-        key: The column that the cache is keyed by, which is mirrored too. It cannot be a map. The
-            default is the row's UUID.
+        optional: More columns, which are mirrored while the server has them. Otherwise they read as
+            None, and `where` sees them as empty. An application's connection must monitor them too,
+            or they read as None.
+        key: The column that the cache is keyed by, which is mirrored too. It cannot be a map, or
+            one of `optional`. The default is the row's UUID.
         indexes: Functions of a row, as for `RWCache`. They usually run on the connection's thread,
-            so keep them quick, and never wait for a transaction in one. One that reads a column
+            so keep them quick, and do not wait for a transaction in one. One that reads a column
             which is not mirrored is a SchemaError, or shows in `status().problem` if the rows come
             later.
         where: A list of clauses. A row is mirrored if any of them holds, so [] means no rows, while
@@ -48,22 +50,34 @@ class Table:
 
     columns: Collection[str]
     _: dataclasses.KW_ONLY
+    optional: Collection[str] = ()
     key: str | None = None
     indexes: Indexes[Row] | None = None
     where: Iterable[conditions.Clause] | None = None
 
     def __post_init__(self) -> None:
-        given: object = self.columns
-        if isinstance(given, str) or not isinstance(given, Iterable):
-            raise TypeError(f"columns must be a list of names, not {given!r}")
-        columns = tuple(given)
-        for name in (*columns, *([] if self.key is None else [self.key])):
-            if not isinstance(name, str):
-                raise TypeError(f"a column is given by its name, not {name!r}")
+        columns, optional = _names("columns", self.columns), _names("optional", self.optional)
+        keys = _names("key", [] if self.key is None else [self.key])
+        for name in optional:
+            if name in (*keys, *UUID_NAMES):
+                raise ValueError(f"{name!r} cannot be optional, since every row needs it as a key")
+            if name in columns:
+                raise ValueError(f"{name!r} is in both columns and optional: choose one")
         RWCache[Hashable, Row](indexes=self.indexes)  # which checks them
         object.__setattr__(self, "columns", columns)
+        object.__setattr__(self, "optional", optional)
         object.__setattr__(self, "indexes", types.MappingProxyType(dict(self.indexes or {})))
         object.__setattr__(self, "where", conditions.copied(self.where))
+
+
+def _names(argument: str, given: object) -> tuple[str, ...]:
+    if isinstance(given, str) or not isinstance(given, Iterable):
+        raise TypeError(f"{argument} must be a list of names, not {given!r}")
+    names = tuple(given)
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(f"a column is given by its name, not {name!r}")
+    return names
 
 
 def _key_of(table: Table) -> str:
@@ -94,10 +108,15 @@ def monitored(
     return columns
 
 
+def optional_columns(tables: Mapping[str, Table]) -> Columns:
+    return {name: table.optional for name, table in tables.items()}
+
+
 def extended(database: Database, tables: Mapping[str, Table]) -> Database:
     """Return what to ask a server for, so as to have these tables too."""
     where = {name: conditions.copied(table.where) for name, table in tables.items()}
-    return dataclasses.replace(database, columns=monitored(tables, database.columns), where=where)
+    columns, optional = monitored(tables, database.columns), optional_columns(tables)
+    return dataclasses.replace(database, columns=columns, optional=optional, where=where)
 
 
 class TableSource:
@@ -108,8 +127,9 @@ class TableSource:
         self._name = name
         self._key = _key_of(table)
         self._key_of = operator.attrgetter(self._key)
-        self._columns = _columns_of(table)
-        self._type = RowType({})  # until the first load
+        self._columns = (*_columns_of(table), *table.optional)
+        self._present: list[str] = []  # those that the connection has, as of the last load
+        self._type = RowType({})
         self._rows: dict[UUID, Row] = {}
         self._claims = Claims[Hashable, Row](lambda _, row: row.uuid)
         self._reported: dict[Hashable, Row | None] = {}  # for the keys that have changed since
@@ -120,17 +140,20 @@ class TableSource:
     ) -> Update[Row]:
         rows, stale = tables.rows(self._name), changed[self._name]
         if reload:
-            self._type = self._row_type(tables)
+            self._use_columns(tables.columns(self._name))
             stale = [*(uuid for uuid in self._rows if uuid not in rows), *rows]
         for uuid in stale:
             found = rows.get(uuid)
-            row = None if found is None else tables.freeze(found, self._type, self._columns)
+            row = None if found is None else tables.freeze(found, self._type, self._present)
             if row is not (old := self._rows.get(uuid)) and row != old:
                 self._replace(old, row)
             elif row is not None and tables.is_merging:  # it may have changed and changed back
                 self._touch(row)
         update = Update[Row]({}, set())
         for key, old in self._reported.items():
+            if self._claims.is_contested(key):  # only now, since a key can pass between rows
+                text = "Several rows of %s have the %s %.100r; the mirror shows one"
+                self._log.warn("key", text, self._name, self._key, key)
             row = self._claims.first(key)
             if row is not old or (row is not None and tables.is_merging):
                 update.changes[key] = row
@@ -139,11 +162,11 @@ class TableSource:
         self._reported.clear()  # only now, so that a read that fails half-way loses nothing
         return update
 
-    def _row_type(self, tables: Tables) -> RowType:
-        known = tables.columns(self._name)
+    def _use_columns(self, known: Mapping[str, Column]) -> None:
         if self._key != "uuid" and known[self._key].is_map:
             raise SchemaError(f"the column {self._name}.{self._key} is a map, and cannot be a key")
-        return RowType({column: known[column] for column in self._columns})
+        self._present = [name for name in self._columns if name in known]
+        self._type = RowType({name: known.get(name, ABSENT) for name in self._columns})
 
     def _replace(self, old: Row | None, row: Row | None) -> None:
         if old is not None:
@@ -152,9 +175,7 @@ class TableSource:
                 del self._rows[old.uuid]
         if row is not None:
             self._rows[row.uuid] = row
-            if self._claims.add(key := self._touch(row), row):
-                text = "Several rows of %s have the %s %.100r; the mirror shows one"
-                self._log.warn("key", text, self._name, self._key, key)
+            self._claims.add(self._touch(row), row)
 
     def _touch(self, row: Row) -> Hashable:
         key: Hashable = self._key_of(row)

@@ -8,7 +8,7 @@ On our own connections python-ovs runs the protocol and reconnects, and we repla
 - its verdict on a cluster member, which gives no reason and never accepts a restored cluster;
 - its conditions, with which it spins during an outage and can resume from the wrong transaction.
 
-On an application's connection we change nothing. There, `notify` marks no end of an update, and no
+On an application's connection we only add hooks. There, `notify` marks no end of an update, and no
 public member says whether the tables are current, gives a column without converting it, or sends
 a request of ours.
 """
@@ -17,6 +17,7 @@ from ovs.db import idl
 from ovs.stream import Stream
 
 from rwcache.ovn._client.python_ovs.own import OwnIdl
+from rwcache.ovn._client.python_ovs.session import monitored
 from rwcache.ovn._client.python_ovs.tap import Tap
 from rwcache.ovn._client.remotes import TlsFiles
 from rwcache.ovn._client.tables import Tables
@@ -36,11 +37,3 @@ def process_tls_files() -> TlsFiles:
     return TlsFiles(
         Stream._SSL_private_key_file, Stream._SSL_certificate_file, Stream._SSL_ca_cert_file
     )
-
-
-def monitored(any_idl: idl.Idl) -> dict[str, set[str]]:
-    """python-ovs does not monitor the columns that were registered as read-only."""
-    return {
-        name: set(table.columns) - set(any_idl.readonly.get(name, ()))
-        for name, table in any_idl.tables.items()
-    }

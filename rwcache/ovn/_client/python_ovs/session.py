@@ -15,6 +15,14 @@ def columns(table: Any) -> dict[str, Column]:
     return {name: Column(column.type.to_json()) for name, column in table.columns.items()}
 
 
+def monitored(any_idl: idl.Idl) -> dict[str, set[str]]:
+    """python-ovs does not monitor the columns that were registered as read-only."""
+    return {
+        name: set(table.columns) - set(any_idl.readonly.get(name, ()))
+        for name, table in any_idl.tables.items()
+    }
+
+
 def in_sync(any_idl: idl.Idl) -> bool:
     """The state stays MONITORING while the connection is down."""
     session = any_idl._session

@@ -8,10 +8,11 @@ from uuid import UUID
 from ovs import poller
 from ovs.db import idl, types
 
+from rwcache.ovn._client.log import SparseLog
 from rwcache.ovn._client.python_ovs import names, session
 from rwcache.ovn._client.schema import Columns, column_types
 from rwcache.ovn._client.tables import Listener, SourceRow
-from rwcache.ovn._client.values import Column, Row, RowType
+from rwcache.ovn._client.values import Column, Json, Row, RowType
 from rwcache.ovn.errors import SchemaError
 
 
@@ -35,6 +36,7 @@ class Tap:
         self._collected = tapped.change_seqno
         self._is_following = self._has_noted = self.has_more = False  # during `run`
         self._schema: session.Request | None = None  # at most one for each load
+        self._log = SparseLog()
 
     def install(self) -> "Tap":
         """Return the IDL's one tap. Any thread may call this, even in the middle of a `run`."""
@@ -48,7 +50,8 @@ class Tap:
         return str(self._idl._db.name)
 
     def columns(self, table: str) -> Mapping[str, Column]:
-        return session.columns(self._idl.tables[table])
+        known = session.columns(self._idl.tables[table])
+        return {name: known[name] for name in session.monitored(self._idl)[table]}
 
     def confirm(self, columns: Columns) -> bool:
         """python-ovs goes on with the schema that it began with, and drops what does not fit it."""
@@ -56,16 +59,24 @@ class Tap:
         self._schema = self._schema or session.Request(self._idl, "get_schema", [self.database()])
         if self._schema.result is None:
             return False
-        served = column_types(self._schema.result, columns, f"the schema at {self.remote()}")
+        monitored = session.monitored(self._idl)
+        in_use = {table: monitored[table].intersection(wanted) for table, wanted in columns.items()}
+        served = column_types(self._schema.result, in_use, f"the schema at {self.remote()}")
         for table, wanted in columns.items():
             for name in wanted:
-                kind = served[table][name]
-                if types.Type.from_json(kind) != self._idl.tables[table].columns[name].type:
-                    raise SchemaError(
-                        f"{self.remote()} has another type for {table}.{name} than the "
-                        "application's IDL, which must be made anew"
-                    )
+                if name in in_use[table]:
+                    self._check_type(table, name, served[table][name])
+                elif name in served[table]:
+                    text = "%s has %s.%s, but the application's IDL does not, so it reads as None"
+                    self._log.warn((table, name), text, self.remote(), table, name)
         return True
+
+    def _check_type(self, table: str, column: str, served: Json) -> None:
+        if types.Type.from_json(served) != self._idl.tables[table].columns[column].type:
+            raise SchemaError(
+                f"{self.remote()} has another type for {table}.{column} than the "
+                "application's IDL, which must be made anew"
+            )
 
     def rows(self, table: str) -> Mapping[UUID, SourceRow]:
         rows: Mapping[UUID, idl.Row] = self._idl.tables[table].rows
