@@ -2,18 +2,19 @@
 
 from argparse import Namespace
 
-from benchmarks.feed import acks, load, lookup, share
+from benchmarks.feed import acks, load, lookup, server, share
 from benchmarks.shared.flags import names_among, run, within
 from benchmarks.shared.scoreboard import show
 from rwcache._terminal import Parser
 
-_PARTS = ("acks", "share", "load", "lookup")
+_PARTS = ("acks", "share", "server", "load", "lookup")
 
 
 def main(given: Namespace) -> None:
     parts = {  # generators, so only those that are read do any work
         "acks": acks.measure(max(given.rows // 10, 1), given.seconds),
         "share": share.measure(2 * given.rows),
+        "server": server.measure(2 * given.rows),
         "load": load.measure(given.rows),
         "lookup": lookup.measure(given.rows),
     }

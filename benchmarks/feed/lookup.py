@@ -1,4 +1,4 @@
-"""The ports of one chassis: a mirror's index beside ovsdbapp's db_find_rows."""
+"""The ports of one chassis: a mirror's index beside python-ovs's own."""
 
 import gc
 import time
@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from uuid import UUID
 
-from ovsdbapp.backend.ovs_idl import connection
-from ovsdbapp.schema.ovn_southbound.impl_idl import OvnSbApiIdlImpl
+from ovs.db import idl
+from ovsdbapp.backend.ovs_idl import idlutils
 
 from benchmarks.shared.database import PATIENCE, bind_ports, schema_of
 from benchmarks.shared.processes import in_fresh_process
@@ -28,12 +28,12 @@ class _Result(NamedTuple):
 def measure(ports: int) -> Iterator[Row]:
     with Sandbox() as lab:
         chassis = bind_ports(lab, ports)
-        ours, theirs = (in_fresh_process(side, lab.sb, chassis) for side in (_mirror, _ovsdbapp))
+        ours, theirs = (in_fresh_process(side, lab.sb, chassis) for side in (_mirror, _idl))
     if not ours.found or ours.found != theirs.found:
         raise RuntimeError("the two sides found different ports")
     work = f"a chassis's {len(ours.found)} of {ports:,} ports"
-    yield compare(work, "db_find_rows", [(ours.lookup, theirs.lookup)])
-    yield compare("loading those ports", "ovsdbapp", [(ours.load, theirs.load)])
+    yield compare(work, "IDL with an index", [(ours.lookup, theirs.lookup)])
+    yield compare("loading and indexing those", "IDL with an index", [(ours.load, theirs.load)])
 
 
 def _mirror(sb: str, chassis: UUID) -> _Result:
@@ -45,18 +45,23 @@ def _mirror(sb: str, chassis: UUID) -> _Result:
         return _Result(load, _typical(lambda: ports.lookup("chassis", chassis)), found)
 
 
-def _ovsdbapp(sb: str, chassis: UUID) -> _Result:
+def _idl(sb: str, chassis: UUID) -> _Result:
     start = time.perf_counter()
     # Without the table Chassis, the reference could not be read.
-    helper = schema_of(sb, {"Port_Binding": _COLUMNS, "Chassis": ["name"]})
-    api = OvnSbApiIdlImpl(connection.Connection(connection.OvsdbIdl(sb, helper), PATIENCE))
+    replica = idl.Idl(sb, schema_of(sb, {"Port_Binding": _COLUMNS, "Chassis": ["name"]}))
+    idlutils.wait_for_change(replica, PATIENCE)
+    # During the load, a port could be indexed before its chassis had come.
+    ports, index = replica.tables["Port_Binding"].rows, replica.index_create("Port_Binding", "at")
+    index.add_column("chassis", key=lambda entry: entry.chassis[0].uuid.int)
+    for row in ports.values():
+        index.add(row)
     load = time.perf_counter() - start
+    wanted = ports.IndexEntry(chassis=[replica.tables["Chassis"].rows[chassis]])
 
-    def find() -> set[str]:
-        command = api.db_find_rows("Port_Binding", ("chassis", "=", chassis))
-        return {row.logical_port for row in command.execute(check_error=True)}
+    def find() -> list[idl.Row]:
+        return list(replica.index_equal("Port_Binding", "at", wanted))
 
-    return _Result(load, _typical(find), find())
+    return _Result(load, _typical(find), {row.logical_port for row in find()})
 
 
 def _typical(call: Callable[[], object]) -> float:

@@ -358,8 +358,10 @@ def test_a_ratio_says_which_way_it_goes(capsys):
 
 
 def test_the_benchmark_of_the_feed_runs():
-    done = python("-m", "benchmarks.feed", "--only=acks,load", "--rows=60", "--seconds=0.06")
-    assert (done.returncode, done.stdout.count("x as fast")) == (0, 3), done.stderr
+    parts = "--only=acks,server,load,lookup"
+    done = python("-m", "benchmarks.feed", parts, "--rows=60", "--seconds=0.06")
+    assert (done.returncode, done.stdout.count("x as fast")) == (0, 5), done.stderr
+    assert done.stdout.count("server's CPU") == 2
 
 
 def targets(*arguments, **variables):
