@@ -12,7 +12,7 @@ from rwcache.ovn._client.changes import (
     unchanged,
     uuid_of,
 )
-from rwcache.ovn._client.python_ovs import tables_of
+from rwcache.ovn._client.python_ovs import tables_of_idl
 from rwcache.ovn._client.tables import SourceRow, Tables
 from rwcache.ovn._client.values import Json
 from rwcache.ovn._site.commands import AgentCommand, change_ids
@@ -47,7 +47,7 @@ def _not_switched(table: str, column: str, key: str, value: str, *where: Json) -
 
 def _raise_if_outdated(txn: Any) -> None:
     if txn.commit_block() == txn.TRY_AGAIN:  # which would be of no use
-        if (tables := tables_of(txn.idl)).in_sync():
+        if (tables := tables_of_idl(txn.idl)).in_sync():
             raise OutdatedError("nothing was removed, since the database has just changed")
         raise OperationError(f"lost {tables.remote()} before it had answered")
 

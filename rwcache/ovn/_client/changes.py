@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rwcache.ovn._client.link import Command, ReadOnlyError
-from rwcache.ovn._client.python_ovs import tables_of
+from rwcache.ovn._client.python_ovs import tables_of_idl
 from rwcache.ovn._client.tables import SourceRow
 from rwcache.ovn._client.values import Json
 from rwcache.ovn.errors import RefusedError
@@ -25,7 +25,7 @@ class Change(Command):
         super().run_idl(txn)
         status = txn.commit_block()  # ovsdbapp's own call then only repeats this result
         if status == txn.ERROR and txn.get_error().startswith("{"):
-            error, remote = json.loads(txn.get_error()), tables_of(txn.idl).remote()
+            error, remote = json.loads(txn.get_error()), tables_of_idl(txn.idl).remote()
             if cause := _REFUSALS.get(error["error"]):
                 details = error.get("details", error["error"])
                 kind = ReadOnlyError if error["error"] == "not allowed" else RefusedError

@@ -89,7 +89,7 @@ class Link:
     def __init__(
         self,
         remotes: list[Remote],
-        database: _schema.Database,
+        database: _schema.DatabaseSpec,
         deadline: float | None,
         probe_interval: float,
     ) -> None:
@@ -184,7 +184,7 @@ def borrow(api: object, columns: _schema.Columns, database: str | None = None) -
 
 
 def tables_of(link: Connection) -> Tables:
-    return python_ovs.tables_of(link.idl)
+    return python_ovs.tables_of_idl(link.idl)
 
 
 def listen(link: Connection, listener: Listener) -> None:
@@ -212,7 +212,7 @@ class Command(command.BaseCommand):
         raise NotImplementedError
 
     def run_idl(self, txn: Any) -> None:
-        for operation in self.operations(python_ovs.tables_of(txn.idl)):
+        for operation in self.operations(python_ovs.tables_of_idl(txn.idl)):
             txn.add_op(operation)
 
 
@@ -254,7 +254,7 @@ class _Transaction(transaction.Transaction):
         try:
             while not self.timeout_exceeded():
                 try:
-                    if python_ovs.tables_of(link_idl).in_sync():
+                    if python_ovs.tables_of_idl(link_idl).in_sync():
                         return super().do_commit()
                     idlutils.wait_for_change(link_idl, self.time_remaining())
                 except exceptions.TimeoutException:
@@ -272,7 +272,7 @@ def execute(link: Connection, one: Command, timeout: float) -> None:
     """Commit a command through an ovsdbapp Connection, ours or an application's."""
     txn = _Transaction(link, timeout)
     txn.add(one)
-    tables = python_ovs.tables_of(link.idl)
+    tables = tables_of(link)
     try:
         txn.commit()
     except TimeoutError:

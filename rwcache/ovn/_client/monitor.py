@@ -12,7 +12,7 @@ from uuid import UUID
 from rwcache._locking import primitives
 from rwcache.ovn._client import conditions
 from rwcache.ovn._client.conditions import ALL_ROWS, Where
-from rwcache.ovn._client.schema import Database, Types, column_types
+from rwcache.ovn._client.schema import DatabaseSpec, Types, column_types
 from rwcache.ovn._client.tables import Listener
 from rwcache.ovn._client.values import ABSENT, Column, Json, Row, RowType
 from rwcache.ovn.errors import ClosedError
@@ -25,7 +25,7 @@ _IN_PLACE_OF = {"_uuid": "_version"}
 class Monitor:
     """Any thread may call `set_where`. The rest is for the connection's thread."""
 
-    def __init__(self, database: Database, types: Types) -> None:
+    def __init__(self, database: DatabaseSpec, types: Types) -> None:
         """`types` are empty if no server has been asked yet."""
         self.database = database
         self.rows: dict[str, dict[UUID, Row]] = {table: {} for table in database.columns}

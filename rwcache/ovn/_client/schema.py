@@ -24,7 +24,7 @@ Types = dict[str, dict[str, Json]]  # by table and column, as a schema writes th
 
 
 @dataclasses.dataclass(frozen=True)
-class Database:
+class DatabaseSpec:
     name: str
     port: int
     columns: Columns
@@ -37,7 +37,7 @@ AGENT_COLUMNS: Columns = {
     "Chassis_Private": ("name", "chassis", "nb_cfg", "nb_cfg_timestamp", "external_ids"),
     "Chassis": ("name", "hostname", "other_config"),
 }
-SOUTHBOUND = Database(
+SOUTHBOUND = DatabaseSpec(
     "OVN_Southbound",
     6642,
     {
@@ -46,7 +46,7 @@ SOUTHBOUND = Database(
         "SB_Global": ("nb_cfg", "external_ids", "options"),
     },
 )
-NORTHBOUND = Database("OVN_Northbound", 6641, {"NB_Global": ("nb_cfg", "external_ids")})
+NORTHBOUND = DatabaseSpec("OVN_Northbound", 6641, {"NB_Global": ("nb_cfg", "external_ids")})
 
 
 def require(present: Columns, wanted: Columns, where: str) -> None:
@@ -71,7 +71,7 @@ class _NotReady(UnreachableError):
     """A slow server, or a cluster member or relay that has not caught up: worth another try."""
 
 
-def fetch(remotes: list[Remote], database: Database, deadline: float) -> tuple[Remote, Types]:
+def fetch(remotes: list[Remote], database: DatabaseSpec, deadline: float) -> tuple[Remote, Types]:
     """Return the first server that has the database, and the types in its wanted tables."""
     patience = FIRST_PATIENCE
     while True:
@@ -100,7 +100,7 @@ def fetch(remotes: list[Remote], database: Database, deadline: float) -> tuple[R
         time.sleep(_RETRY_PAUSE)
 
 
-def _ask(remote: Remote, database: Database, timeout: float) -> Types:
+def _ask(remote: Remote, database: DatabaseSpec, timeout: float) -> Types:
     try:
         with Client(remote, timeout, _MOST_BYTES) as client:
             served = client.call("list_dbs")
@@ -123,7 +123,7 @@ def _ask(remote: Remote, database: Database, timeout: float) -> Types:
         raise UnreachableError(f"{remote.text} is not an OVSDB server") from error
 
 
-def _check_cluster(client: Client, remote: Remote, database: Database) -> None:
+def _check_cluster(client: Client, remote: Remote, database: DatabaseSpec) -> None:
     where = [["name", "==", database.name]]
     query = {"op": "select", "table": "Database", "where": where, "columns": ["model", "cid"]}
     (row,) = client.call("transact", "_Server", query)[0]["rows"]

@@ -20,7 +20,7 @@ from rwcache.ovn._client.log import LOG, SparseLog
 from rwcache.ovn._client.schema import Columns
 from rwcache.ovn._follow.process import FORKED, Process
 from rwcache.ovn._follow.status import Status
-from rwcache.ovn._follow.updates import Batch, Source
+from rwcache.ovn._follow.updates import Batch, UpdateSource
 from rwcache.ovn.errors import ClosedError, SchemaError, UnreachableError
 
 _RETRY_PAUSE = 1.0
@@ -34,7 +34,7 @@ class Follower:
     def __init__(
         self,
         connection: link.Connection,
-        sources: Mapping[str, Source],
+        sources: Mapping[str, UpdateSource],
         write: Write,
         *,
         write_at_once: Write | None = None,
@@ -136,7 +136,7 @@ class Follower:
         self._reload, self._reading, self._misfit = False, None, None
         return batch
 
-    def _is_noted(self, source: Source) -> bool:
+    def _is_noted(self, source: UpdateSource) -> bool:
         return any(self._rows[table] for table in source.table_names)
 
     def _hand_on(self, batch: Batch) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from rwcache._locking.lock import RWLock
 from rwcache.ovn._client import remotes as _remotes
 from rwcache.ovn._client.link import CLOSE_TIME, Link
-from rwcache.ovn._client.schema import Database
+from rwcache.ovn._client.schema import DatabaseSpec
 from rwcache.ovn._follow.follower import Follower
 from rwcache.ovn._follow.process import FORKED
 from rwcache.ovn.errors import ClosedError, ForkedError, UnreachableError
@@ -38,7 +38,7 @@ def patience(lock: RWLock) -> float:
 
 @contextlib.contextmanager
 def opening(
-    wanted: Iterable[tuple[Database, str | Iterable[str], _remotes.TlsFiles]],
+    wanted: Iterable[tuple[DatabaseSpec, str | Iterable[str], _remotes.TlsFiles]],
     deadline: float | None,
     probe_interval: float,
 ) -> Iterator[list[Link]]:

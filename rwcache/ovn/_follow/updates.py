@@ -16,7 +16,7 @@ class Update(NamedTuple, Generic[V]):
     new: set[Any]  # the keys that did not exist before
 
 
-class Source(Protocol):
+class UpdateSource(Protocol):
     """Makes the values of one cache from the rows of some tables."""
 
     @property

@@ -15,12 +15,12 @@ from rwcache._locking.lock import RWLock
 from rwcache.ovn._client import conditions
 from rwcache.ovn._client import link as _link
 from rwcache.ovn._client import remotes as _remotes
-from rwcache.ovn._client.schema import Database
+from rwcache.ovn._client.schema import DatabaseSpec
 from rwcache.ovn._client.values import Row
 from rwcache.ovn._follow.follower import Follower
 from rwcache.ovn._follow.lifetime import Lifetime, deadline_for, opening
 from rwcache.ovn._follow.status import Service, Status
-from rwcache.ovn._follow.updates import Source
+from rwcache.ovn._follow.updates import UpdateSource
 from rwcache.ovn._mirror.indexes import TableIndexes
 from rwcache.ovn._mirror.table import (
     Table,
@@ -71,7 +71,7 @@ class Mirror(Service, CacheGroup):
         origin: Origin,
         tables: Mapping[str, Table],
         lock: RWLock | None,
-        agents: Source | None = None,
+        agents: UpdateSource | None = None,
     ) -> None:
         lock = RWLock() if lock is None else lock
         self._links = origin.links
@@ -80,7 +80,9 @@ class Mirror(Service, CacheGroup):
         self._indexes = indexes = {
             name: TableIndexes(name, t.indexes) for name, t in tables.items()
         }
-        sources: dict[str, Source] = {name: TableSource(name, t) for name, t in tables.items()}
+        sources: dict[str, UpdateSource] = {
+            name: TableSource(name, t) for name, t in tables.items()
+        }
         members: dict[str, Any] = {
             name: RWCache(indexes=each.for_cache(), lock=lock) for name, each in indexes.items()
         }
@@ -237,7 +239,7 @@ def mirror(
         raise TypeError(f"database must be a name, such as 'OVN_Southbound', not {database!r}")
     if isinstance(source, Iterable):
         name = "OVN_Southbound" if database is None else database
-        wanted = extended(Database(name, _PORTS.get(name, _OVSDB_PORT), {}), tables)
+        wanted = extended(DatabaseSpec(name, _PORTS.get(name, _OVSDB_PORT), {}), tables)
         tls = _remotes.TlsFiles(private_key, certificate, ca_cert)
         with opening([(wanted, source, tls)], deadline, probe_interval) as links:
             replica = Mirror(Origin(links[0].connection, links), tables, lock)

@@ -10,7 +10,7 @@ from rwcache._cache.cache import RWCache
 from rwcache._cache.indexes import Indexes
 from rwcache.ovn._client import conditions
 from rwcache.ovn._client.log import SparseLog
-from rwcache.ovn._client.schema import Columns, Database
+from rwcache.ovn._client.schema import Columns, DatabaseSpec
 from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._client.values import ABSENT, UUID_NAMES, Column, Row, RowType
 from rwcache.ovn._follow.claims import Claims
@@ -112,7 +112,7 @@ def optional_columns(tables: Mapping[str, Table]) -> Columns:
     return {name: table.optional for name, table in tables.items()}
 
 
-def extended(database: Database, tables: Mapping[str, Table]) -> Database:
+def extended(database: DatabaseSpec, tables: Mapping[str, Table]) -> DatabaseSpec:
     """Return what to ask a server for, so as to have these tables too."""
     where = {name: conditions.copied(table.where) for name, table in tables.items()}
     columns, optional = monitored(tables, database.columns), optional_columns(tables)

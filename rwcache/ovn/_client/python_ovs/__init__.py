@@ -22,10 +22,10 @@ from rwcache.ovn._client.python_ovs.tap import Tap
 from rwcache.ovn._client.remotes import TlsFiles
 from rwcache.ovn._client.tables import Tables
 
-__all__ = ["OwnIdl", "monitored", "process_tls_files", "tables_of"]
+__all__ = ["OwnIdl", "monitored", "process_tls_files", "tables_of_idl"]
 
 
-def tables_of(any_idl: idl.Idl) -> Tables:
+def tables_of_idl(any_idl: idl.Idl) -> Tables:
     if isinstance(any_idl, OwnIdl):
         return any_idl
     tap: Tap = vars(any_idl).get("rwcache_tap") or Tap(any_idl).install()

@@ -15,7 +15,7 @@ from rwcache.ovn._client.jsonrpc import KEEP_ALIVE
 from rwcache.ovn._client.log import SparseLog
 from rwcache.ovn._client.monitor import Monitor
 from rwcache.ovn._client.python_ovs import names, session
-from rwcache.ovn._client.python_ovs.transport import Connection, Poller, Session, name_for
+from rwcache.ovn._client.python_ovs.transport import OwnRpc, Poller, Session, name_for
 from rwcache.ovn._client.remotes import Remote
 from rwcache.ovn._client.schema import FIRST_PATIENCE, Columns
 from rwcache.ovn._client.servers import Servers
@@ -40,8 +40,8 @@ class OwnIdl(connection.OvsdbIdl):
         names.check(names.FOR_ANY_IDL, names.FOR_OUR_IDL)
         no_tables = {"name": monitor.database.name, "version": "0.0.0", "tables": {}}
         probe_ms = max(probe_interval * 1000, 1000) if probe_interval else 0
-        helper = idl.SchemaHelper(schema_json=no_tables)
-        super().__init__(name_for(servers), helper, probe_ms, leader_only=False)
+        schema = idl.SchemaHelper(schema_json=no_tables)
+        super().__init__(name_for(servers), schema, probe_ms, leader_only=False)
         self._session.__class__ = Session
         self._session.reconnect.set_backoff(*_BACKOFF_MS)
 
@@ -88,7 +88,7 @@ class OwnIdl(connection.OvsdbIdl):
 
     def arriving_since(self) -> float | None:
         rpc = self._session.rpc
-        return rpc.inbox.arriving_since if isinstance(rpc, Connection) else None
+        return rpc.inbox.arriving_since if isinstance(rpc, OwnRpc) else None
 
     def remote(self) -> str:
         return self.servers.current.text
@@ -152,7 +152,7 @@ class OwnIdl(connection.OvsdbIdl):
     def keep_alive(self) -> None:
         """For another thread. A server drops a client that is too busy to answer its probe."""
         rpc = self._session.rpc
-        if self.busy and isinstance(rpc, Connection):
+        if self.busy and isinstance(rpc, OwnRpc):
             rpc.keep_alive()
 
     def leave_read_only(self, tried: set[Remote]) -> bool:
@@ -266,7 +266,7 @@ class OwnIdl(connection.OvsdbIdl):
         is_loading = self.state != self.IDL_S_MONITORING and self.state not in _GREETING
         return bool(is_loading or rpc.inbox.is_midway)
 
-    def _check_progress(self, rpc: Connection) -> None:
+    def _check_progress(self, rpc: OwnRpc) -> None:
         refusal, rpc.refusal = rpc.refusal, None
         limit = self._greeting_deadline()
         if refusal and self.state != self.IDL_S_MONITORING and not self._has_fallback(refusal):
@@ -304,7 +304,7 @@ class OwnIdl(connection.OvsdbIdl):
         self.servers.reject(kind(f"{self.remote()}: {cause}"))
         self._is_flowing = False
         self.state = self.IDL_S_INITIAL  # in which python-ovs pauses before it tries again
-        if isinstance(self._session.rpc, Connection):
+        if isinstance(self._session.rpc, OwnRpc):
             self._session.rpc.end()
         self.force_reconnect()
 

@@ -61,7 +61,7 @@ class _Stream(stream.Stream):
 stream.Stream.register_method(_METHOD, _Stream)
 
 
-class Connection(jsonrpc.Connection):
+class OwnRpc(jsonrpc.Connection):
     """`read` fills the inbox. `next_update` takes updates out of it, and python-ovs the rest."""
 
     output: str
@@ -157,8 +157,8 @@ class Session(jsonrpc.Session):
 
     def run(self) -> None:
         super().run()
-        if self.rpc is not None and not isinstance(self.rpc, Connection):
-            fresh = Connection(self.rpc.stream)  # nothing has been received on it yet
+        if self.rpc is not None and not isinstance(self.rpc, OwnRpc):
+            fresh = OwnRpc(self.rpc.stream)  # nothing has been received on it yet
             fresh.output = self.rpc.output
             self.rpc = fresh
 
