@@ -138,6 +138,16 @@ def test_a_column_that_is_too_new_for_an_applications_idl_is_logged(lab, caplog)
         until(lambda: "another type for Port_Binding.mac" in replica.status().problem)
 
 
+def test_the_last_rows_stay_while_an_applications_idl_asks_for_a_column_that_has_gone(lab):
+    lab.add_chassis("c", ports=["p"])
+    convert(lab, "Port_Binding", "rack", "string")
+    set_port(lab, "p", rack="4")
+    with application(lab.sb, SB, "Port_Binding") as link, ovn.mirror(link, PORTS) as replica:
+        convert(lab, "Port_Binding", "rack", None)
+        until(lambda: replica.status().problem)
+        assert (replica.status().connected, replica["Port_Binding"]["p"].rack) == (False, "4")
+
+
 def test_a_site_on_an_applications_idl_reads_what_that_monitors(lab, caplog):
     lab.add_chassis("c", ports=["p"])
     schema = idlutils.get_schema_helper(lab.sb, SB)

@@ -20,7 +20,7 @@ class _Behind(NamedTuple):
 
 
 class Vetting:
-    """We never go back to an older state than we have seen, unless the whole cluster has."""
+    """Refuses a member whose state is older than we have seen, unless its cluster went back."""
 
     def __init__(self, database: str, cluster: UUID | None, servers: int) -> None:
         self.servers = servers  # how many we can ask

@@ -104,7 +104,7 @@ class Mirror(Service, CacheGroup):
         self._lifetime.endings.append(functools.partial(writer.close, self._lifetime.closed_error))
 
     def status(self) -> Status:
-        """Return a `Status`. This never waits, and works in any state."""
+        """Return a `Status`. This waits for no server or reader, and works in any state."""
         status = self._follower.status()
         problems = (problem for each in self._indexes.values() for problem in each.problems())
         return dataclasses.replace(status, problem=status.problem or "; ".join(problems))
