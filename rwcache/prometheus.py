@@ -9,7 +9,8 @@ from prometheus_client.registry import Collector
 from rwcache import Agent, RWLock
 from rwcache._terminal import printable
 from rwcache.ovn import ForkedError, Site, Status, UnreachableError
-from rwcache.ovn._admin import Look, Lookout
+from rwcache.ovn._admin.admin import Look
+from rwcache.ovn._admin.lookout import Lookout
 from rwcache.ovn._connect import admin_of
 
 __all__ = ["LockCollector", "SiteCollector"]

@@ -47,7 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: Namespace) -> int:
     # These take most of a second to import, which --help and a typo should not wait for.
-    from rwcache.cli import _check, _commands, _delete, _exporter, _prune, _show
+    from rwcache.cli import _check, _commands, _delete, _exporter, _pinging, _prune, _show
     from rwcache.ovn import OvnError
 
     commands: dict[str, Callable[[Namespace], int]] = {
@@ -56,7 +56,7 @@ def _run(arguments: Namespace) -> int:
         "check": _check.check,
         "watch": _commands.watch,
         "exporter": _exporter.exporter,
-        "ping": _commands.ping,
+        "ping": _pinging.ping,
         "delete": _delete.delete,
         "prune": _prune.prune,
         "sandbox": _commands.sandbox,

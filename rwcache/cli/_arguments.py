@@ -225,12 +225,7 @@ def _add_check(parser: _Parser) -> None:
         metavar="N[%]|FILE",
         help="--critical, or with a file --certificate",
     )
-    add(
-        "-v",
-        "--verbose",
-        action="count",
-        help="add a line for each host in trouble, and for each unserved router or external port",
-    )
+    add("-v", "--verbose", action="count", help="list the hosts in trouble, and what is unserved")
     _add_version(parser)
     add(
         "--min-agents",

@@ -12,7 +12,9 @@ from rwcache import Agent, ovn
 from rwcache.cli import _selection, _settings
 from rwcache.cli._plugin import Severity, TimeLimit, report
 from rwcache.cli._selection import Selection
-from rwcache.ovn._admin import FAILOVER_PAUSE, Faults, Judgment, Look, Trouble, TroubleKind, words
+from rwcache.ovn._admin import words
+from rwcache.ovn._admin.admin import FAILOVER_PAUSE, Faults, Look
+from rwcache.ovn._admin.judgment import Judgment, Trouble, TroubleKind
 from rwcache.ovn._connect import admin_of
 from rwcache.ovn._site.pings import Examination
 
@@ -91,7 +93,7 @@ def _gather(site: ovn.Site, arguments: Namespace, limit: TimeLimit) -> _Facts:
     health = admin.health()
     selected = _selection.select(health.agents(), arguments).agents
     hosts = {agent.host for agent in selected}
-    unlisted = [key for key, node in health.unlisted.items() if node.host in hosts]
+    unlisted = [key for key, entry in health.unlisted.items() if entry.host in hosts]
     time_to_wait = 0.7 * limit.left()  # the rest is for reading the ports
     patience = min(arguments.northd_wait, time_to_wait)
     examination = admin.pings.examine(
@@ -157,7 +159,7 @@ def _about_the_hosts(troubles: list[Trouble], look: Look, by_count: Severity) ->
     """`--warning` can excuse the hosts whose only trouble is an agent that it counts."""
 
     def severity(trouble: Trouble) -> Severity:
-        is_counted = any(agent.id in look.health.nodes for agent in trouble.agents)
+        is_counted = any(agent.id in look.health.entries for agent in trouble.agents)
         if trouble.kind is TroubleKind.DOWN and is_counted:
             return by_count
         return Severity.CRITICAL if trouble.kind.is_critical else Severity.WARNING

@@ -38,11 +38,8 @@ def agents(arguments: Namespace) -> int:
 
     for match in loose_matches:
         _output.note(match)
-    if everyone and not arguments.ping:
-        if faults.answers_off:
-            _output.note(faults.answers_off)
-        elif faults.no_answers:
-            _output.note(f"{faults.no_answers}; try --ping")
+    if everyone and not arguments.ping and (doubt := faults.answers_off or faults.no_answers):
+        _output.note(doubt)
     if arguments.check and missing:
         _output.note(f"{missing}, so the check fails")
         return 1
@@ -81,16 +78,6 @@ def _is_heartbeat(event: AgentEvent) -> bool:
         return False
     beat: Any = {name: getattr(new, name) for name in ("nb_cfg", "heartbeat_at", "expires_at")}
     return dataclasses.replace(old, **beat) == new
-
-
-def ping(arguments: Namespace) -> int:
-    settings = _settings.resolve(arguments, pings=True)
-    with settings.connect() as site:
-        wait = arguments.wait
-        attempt, held_up, silent = _pinging.send_ping(admin_of(site), settings, wait=wait)
-    what = "pinged" if attempt.sent else "not pinged" if held_up else "somebody has just pinged"
-    print(f"{what}: nb_cfg is {attempt.nb_cfg}")
-    return int(wait and (held_up or bool(silent)))
 
 
 def sandbox(arguments: Namespace) -> int:

@@ -4,7 +4,8 @@ from argparse import Namespace
 
 from rwcache._terminal import printable
 from rwcache.cli import _output, _selection, _settings
-from rwcache.ovn._admin import Look, words
+from rwcache.ovn._admin import words
+from rwcache.ovn._admin.admin import Look
 from rwcache.ovn._connect import admin_of
 
 
@@ -18,7 +19,7 @@ def delete(arguments: Namespace) -> int:
                 status = 1
                 continue
             if arguments.dry_run:
-                found = key in judgment.chassis or look.health.node(key) is not None
+                found = key in judgment.chassis or key in look.health
                 outcome = f"would delete {key}" if found else f"{key} is not there"
             else:
                 found = site.delete_agent(key, force=arguments.force)
@@ -54,19 +55,13 @@ def _say_what_remains(name: str, look: Look) -> bool:
 
 
 def _suggest_ids(name: str, look: Look) -> bool:
-    """A host's name deletes nothing: its old chassis and its new one may both have it.
-
-    Return whether it is one.
-    """
-    health, everyone = look.health, look.judgment.chassis.values()
+    """A host's name deletes nothing, since it may have two chassis. Return whether it is one."""
+    everyone, agents = look.judgment.chassis.values(), look.health.agents()
     hosts = _selection.hosts_called(name, {chassis.host for chassis in everyone})
     for host in sorted(hosts):
-        ids = []
-        for chassis in (each for each in everyone if each.host == host):
-            if (node := health.nodes.get(chassis.name)) is None:
-                ids.append(f"{chassis.name} (a chassis without an agent)")
-            for member in node.members if node else ():
-                state = "alive" if health.is_alive(member.id) else "down"
-                ids.append(f"{member.id} ({member.type.name.lower()}, {state})")
+        own = (agent for agent in agents if agent.host == host)
+        ids = [f"{a.id} ({a.type.name.lower()}, {'alive' if a.alive else 'down'})" for a in own]
+        bare = (each for each in everyone if each.host == host and each.name not in look.health)
+        ids += [f"{chassis.name} (a chassis without an agent)" for chassis in bare]
         _output.note(f"{host} is a host, and delete takes ids: {', '.join(ids)}")
     return bool(hosts)

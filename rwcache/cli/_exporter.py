@@ -13,7 +13,8 @@ from argparse import Namespace
 from rwcache import ovn
 from rwcache.cli import _http, _output, _settings, _status_page
 from rwcache.cli._fault_log import FaultLog
-from rwcache.ovn._admin import Admin, Lookout
+from rwcache.ovn._admin.admin import Admin
+from rwcache.ovn._admin.lookout import Lookout
 from rwcache.ovn._connect import admin_of
 
 _TICK = 1.0
@@ -37,9 +38,14 @@ def exporter(arguments: Namespace) -> int:
         prometheus_client.ProcessCollector(registry=registry)
         registry.register(collector := SiteCollector(site))
         admin, lookout, style = admin_of(site), lookout_of(collector), _shipped("status.css")
+
+        def view() -> _status_page.View:
+            status, problem = site.status(), _problem(admin, lookout)
+            return _status_page.View(status, admin.faults(), lookout.latest, problem, settings.nb)
+
         routes = _http.routes(
             metrics=prometheus_client.make_wsgi_app(registry),
-            page=lambda: _status_page.render(_view(admin, lookout, settings.nb), style),
+            page=lambda: _status_page.render(view(), style),
             problem=lambda: _problem(admin, lookout),
         )
         host, port = arguments.listen
@@ -84,11 +90,6 @@ def _problem(admin: Admin, lookout: Lookout) -> str:
     if not (status := admin.status()).connected:
         return status.problem or "connecting"
     return lookout.problem or ("" if lookout.latest else "reading the ports")
-
-
-def _view(admin: Admin, lookout: Lookout, nb: str | None) -> _status_page.View:
-    problem = _problem(admin, lookout)
-    return _status_page.View(admin.status(), admin.faults(), lookout.latest, problem, nb)
 
 
 def _join(host: str, port: int) -> str:

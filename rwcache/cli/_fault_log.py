@@ -1,7 +1,7 @@
 """For a command that keeps running: says on stderr when a fault begins, and when it ends."""
 
 from rwcache.cli import _output
-from rwcache.ovn._admin import Admin
+from rwcache.ovn._admin.admin import Admin
 
 
 class FaultLog:

@@ -9,11 +9,11 @@ from rwcache._agents.liveness import behind
 from rwcache._terminal import printable
 from rwcache.cli import _output, _pinging, _settings
 from rwcache.cli._settings import Settings
-from rwcache.ovn._admin import Admin, words
+from rwcache.ovn._admin import words
+from rwcache.ovn._admin.admin import Admin
 from rwcache.ovn._admin.deleting import OutdatedError, RemoveChassis
-from rwcache.ovn._admin.pruning import Candidate, Kept, Pruner
+from rwcache.ovn._admin.pruning import Candidate, Pruner
 from rwcache.ovn._connect import admin_of
-from rwcache.ovn._site.health import Health
 from rwcache.ovn.errors import RefusedError
 
 _HEADINGS = ("CHASSIS", "HOST", "LAST HEARTBEAT (UTC)", "PINGS BEHIND", "AGENTS")
@@ -25,7 +25,8 @@ def prune(arguments: Namespace) -> int:
         admin = admin_of(site)
         if arguments.ping:
             site.ping(wait=True, timeout=settings.answer_time)
-        if reason := _reason_to_refuse(admin, settings) or _no_recent_ping(admin):
+        # If nobody answers, the fault is likely to lie with the pings or the network.
+        if reason := _reason_to_refuse(admin, settings) or admin.faults().no_answers:
             _output.note(f"nothing is pruned: {reason}")
             return 1
         health = admin.health()
@@ -34,7 +35,9 @@ def prune(arguments: Namespace) -> int:
         is_rehearsal = arguments.ping and not arguments.yes
         candidates, kept = pruner.choose(health, after_next_ping=is_rehearsal)
         for each in kept:
-            _output.note(_why_kept(each, health))
+            advice = "; --force removes it anyway" if each.forcible else ""
+            agent = _output.summary(health.agent(each.agent_id))
+            _output.note(f"keeping {agent}: {each.reason}{advice}")
         if not candidates:
             _output.note("nothing can be pruned now" if kept else "nothing to prune")
             return 0
@@ -57,34 +60,23 @@ def _reason_to_refuse(admin: Admin, settings: Settings) -> str:
     return faults.southbound or faults.answers_off or faults.northbound or faults.northd
 
 
-def _no_recent_ping(admin: Admin) -> str:
-    """If nobody answers, the fault is likely to lie with the pings or the network."""
-    stale = admin.faults().no_answers
-    return stale and f"{stale}; try --ping"
-
-
-def _why_kept(kept: Kept, health: Health) -> str:
-    advice = "; --force removes it anyway" if kept.forcible else ""
-    return f"keeping {_output.summary(health.agent(kept.agent_id))}: {kept.reason}{advice}"
-
-
 def _list(candidates: list[Candidate], nb_cfg: int) -> None:
     def line(candidate: Candidate) -> tuple[str, ...]:
-        controller = candidate.node.controller
+        controller = candidate.entry.controller
         beat = datetime.datetime.fromtimestamp(controller.heartbeat or 0, datetime.UTC)
         pings = str(behind(controller.counter or 0, nb_cfg))
         ids = " ".join(candidate.ids)
-        return controller.id, candidate.node.host, f"{beat:%Y-%m-%d %H:%M:%S}", pings, ids
+        return controller.id, candidate.entry.host, f"{beat:%Y-%m-%d %H:%M:%S}", pings, ids
 
     _output.write_table(_HEADINGS, map(line, candidates))
-    for node, impact in candidates:
+    for entry, impact in candidates:
         if carried := words.carried(impact):
-            _output.note(f"{node.controller.id} carries {carried}")
+            _output.note(f"{entry.controller.id} carries {carried}")
 
 
 def _remove(admin: Admin, settings: Settings, pruner: Pruner, candidates: list[Candidate]) -> int:
     for candidate in candidates:
-        name = candidate.node.controller.id
+        name = candidate.entry.controller.id
         if reason := _reason_to_refuse(admin, settings):
             _output.note(f"stopping before {name}: {reason}")
             return 1
@@ -97,7 +89,7 @@ def _remove(admin: Admin, settings: Settings, pruner: Pruner, candidates: list[C
 
 
 def _carry_out(removal: RemoveChassis, candidate: Candidate, admin: Admin) -> bool:
-    name = candidate.node.controller.id
+    name = candidate.entry.controller.id
     remedy = f"run `rwcache delete` for {', '.join(candidate.ids)}"
     try:
         admin.southbound.execute(removal)

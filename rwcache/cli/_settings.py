@@ -4,7 +4,6 @@ import dataclasses
 import os
 import time
 from argparse import Namespace
-from collections.abc import Mapping
 
 from rwcache import ovn
 from rwcache._agents.liveness import ANSWER_TIME
@@ -36,13 +35,7 @@ class Settings:
             return "auto"
         return ping_interval(self.down_after) if flag else None
 
-    def connect(
-        self,
-        *,
-        ping_every: PingEvery = None,
-        tables: Mapping[str, ovn.Table] | None = None,
-        wait: bool = True,
-    ) -> ovn.Site:
+    def connect(self, *, ping_every: PingEvery = None, wait: bool = True) -> ovn.Site:
         return ovn.connect(
             self.sb,
             self.nb,
@@ -56,7 +49,6 @@ class Settings:
             nb_ca_cert=self.nb_tls.ca_cert,
             probe_interval=self.probe_interval,
             ping_every=ping_every,
-            tables=tables,
             wait=wait,
         )
 

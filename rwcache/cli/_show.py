@@ -10,7 +10,11 @@ from uuid import UUID
 from rwcache._terminal import printable
 from rwcache.cli import _pinging, _selection, _settings
 from rwcache.cli._output import Fields
-from rwcache.ovn._admin import Address, Admin, Impact, Judgment, Look, Port, Role, words
+from rwcache.ovn._admin import words
+from rwcache.ovn._admin.admin import Admin, Look
+from rwcache.ovn._admin.impact import Impact, Port, Role
+from rwcache.ovn._admin.judgment import Judgment
+from rwcache.ovn._admin.records import Address
 from rwcache.ovn._connect import admin_of
 from rwcache.ovn._site.health import Health
 
@@ -20,10 +24,7 @@ _NO_AGENTS = {
     "remote": "none: it is a remote chassis, which another OVN deployment looks after",
     "vtep": "none: it is a hardware VTEP",
 }
-_DROPPED = (
-    "its switch has lost their interfaces, or their VMs have been off since a reboot",
-    "for a VM that is to stay off, run: ovn-sbctl set Port_Binding PORT up=false",
-)
+_DROPPED = "if a VM is to stay off, run: ovn-sbctl set Port_Binding PORT up=false"
 
 
 class _Facts(NamedTuple):
@@ -62,7 +63,7 @@ def _gather(admin: Admin, typed: str, answer_time: float) -> tuple[list[str], _F
     health, hosts = admin.health(), admin.hosts()
     likely = _called(typed, health, hosts)
     # As `check` does, so that the two agree.
-    ids = [key for key, node in health.all_nodes().items() if node.controller.id in likely]
+    ids = [key for key, entry in health.all_entries().items() if entry.controller.id in likely]
     admin.pings.examine(ids, ping=False, timeout=answer_time, northd_patience=0)
     look = admin.look(likely)
     absent = {name: name for name in look.judgment.impacts if name not in look.judgment.chassis}
@@ -73,7 +74,7 @@ def _gather(admin: Admin, typed: str, answer_time: float) -> tuple[list[str], _F
 
 def _called(typed: str, health: Health, hosts: dict[str, str]) -> list[str]:
     """An exact match of any kind comes before one that ignores letter case or a domain."""
-    owners = {key: node.controller.id for key, node in health.all_nodes().items()}
+    owners = {key: entry.controller.id for key, entry in health.all_entries().items()}
     owners |= {name: name for name in hosts}
     if typed in owners or typed in hosts.values():
         ids, wanted = {typed} & owners.keys(), {typed}
@@ -93,12 +94,10 @@ def _routers_of_unknown_hosts(judgment: Judgment, shown: list[str]) -> str:
 
 
 def _agents(name: str, health: Health) -> list[Fields]:
-    node = health.nodes.get(name)
-    members = (*node.members, *node.unlisted) if node and node.controller.id == name else ()
+    own = (key for key, entry in health.all_entries().items() if entry.controller.id == name)
     return [
-        {"id": member.id, "type": member.type.name.lower(), **health.verdict(member.id)._asdict()}
-        for member in members
-        if health.node(member.id) is node
+        {"id": key, "type": health.state(key).type.name.lower(), **health.verdict(key)._asdict()}
+        for key in sorted(own, key=lambda key: key != name)
     ]
 
 
@@ -178,7 +177,7 @@ def _lines(name: str, facts: _Facts) -> Iterator[str]:
     yield from _section("Agents", agents or ([_NO_AGENTS[chassis.kind]] if chassis else []))
     yield from _section("Ports", _ports(impact, facts))
     if name in judgment.live and impact.dropped_ports:
-        yield from _section("Dropped", list(_DROPPED))
+        yield from _section("Dropped", [_DROPPED])
     yield from _section("Gateways", _roles(impact.gateways, judgment))
     yield from _section("External", _roles(impact.external_ports, judgment))
     if chassis is None:

@@ -7,7 +7,10 @@ from xml.etree import ElementTree
 
 from rwcache import ovn
 from rwcache._terminal import printable
-from rwcache.ovn._admin import Faults, Judgment, Look, Trouble, combined, words
+from rwcache.ovn._admin import words
+from rwcache.ovn._admin.admin import Faults, Look
+from rwcache.ovn._admin.impact import combined
+from rwcache.ovn._admin.judgment import Judgment, Trouble
 
 Element = ElementTree.Element
 Level = Literal["critical", "warning", "ok", "unknown"]
@@ -91,7 +94,7 @@ def _headline(view: View, parts: list[_Part]) -> tuple[Level, str]:
             return level, f"{words.counted(len(troubles), 'host')} in trouble"
     if ports := judgment.unserved_external_ports:
         return "warning", f"{words.counted(len(ports), 'external port')} without a chassis"
-    if not view.look.health.nodes:
+    if not view.look.health.entries:
         return "warning", "The database has no agents"
     if not view.look.datapaths:
         return "warning", "All hosts are up, but there are no switches or routers"
@@ -101,7 +104,7 @@ def _headline(view: View, parts: list[_Part]) -> tuple[Level, str]:
 def _totals(view: View) -> str:
     if view.problem or view.look is None:
         return "Nothing is known of the hosts as they are now."
-    agents, judgment = view.look.health.nodes, view.look.judgment
+    agents, judgment = view.look.health.entries, view.look.judgment
     down = f"{len(view.look.down & agents.keys()):,} of {words.counted(len(agents), 'agent')}"
     totals = f"{down} known to be down; {words.counted(len(judgment.troubles), 'host')} in trouble"
     if judgment.hostless_ports:

@@ -45,12 +45,12 @@ class NeutronAgent:
 
     @property
     def chassis(self) -> Any:
-        row = self.record.node.chassis_row
+        row = self.record.entry.chassis_row
         return neutron_agent.DeletedChassis if row is None else row
 
     @property
     def chassis_private(self) -> Any:
-        return self.record.node.private_row
+        return self.record.entry.private_row
 
     @property
     def set_down(self) -> bool:

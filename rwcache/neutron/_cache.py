@@ -92,9 +92,9 @@ class AgentCache:
             return
         for row in self.driver.sb_ovn.db_list_rows("Chassis_Private").execute(check_error=True):
             if row.chassis:
-                node = source.update(AgentType.CONTROLLER, row, clear_down=True).node
-                if member := python_agent_of(node):
-                    source.update(member.type, row, clear_down=True)
+                entry = source.update(AgentType.CONTROLLER, row, clear_down=True).entry
+                if state := python_agent_of(entry):
+                    source.update(state.type, row, clear_down=True)
 
     def agents_by_chassis_private(self, chassis_private: Any) -> Iterator[NeutronAgent]:
         kinds = (neutron_agent.NeutronAgent.types[kind] for kind in _check.INDEXED_TYPES)
@@ -136,4 +136,4 @@ class _AgentsById(Mapping[str, NeutronAgent]):
 
 def _outlives(record: Record, row: Any) -> bool:
     """Whether a late event's row has been replaced or relinked since, and is not this agent's."""
-    return not record.down and (record.node.private_row.uuid != row.uuid or not row.chassis)
+    return not record.down and (record.entry.private_row.uuid != row.uuid or not row.chassis)

@@ -7,31 +7,31 @@ from rwcache.ovn._client import link
 from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._follow.follower import Follower
 from rwcache.ovn._follow.updates import Batch, Update
-from rwcache.ovn._site.nodes import TABLES, Nodes
-from rwcache.ovn._site.rows import Changes, Node
+from rwcache.ovn._site.roster import TABLES, Roster
+from rwcache.ovn._site.rows import Changes, ChassisEntry
 
 
 class _Source:
     table_names = TABLES
 
-    def __init__(self, nodes: Nodes) -> None:
-        self._nodes = nodes
+    def __init__(self, roster: Roster) -> None:
+        self._roster = roster
 
     def read(
         self, tables: Tables, changed: Mapping[str, Collection[UUID]], reload: bool
-    ) -> Update[Node]:
-        before, after = self._nodes.refresh(tables, changed, reload)
-        return Update(after, {key for key, node in before.items() if node is None})
+    ) -> Update[ChassisEntry]:
+        before, after = self._roster.refresh(tables, changed, reload)
+        return Update(after, {key for key, entry in before.items() if entry is None})
 
 
 class Feed(Follower):
-    """Calls `apply(changes)` for one or more whole updates. `nodes` can be ahead of that."""
+    """Calls `apply(changes)` for one or more whole updates. `roster` can be ahead of that."""
 
     def __init__(self, connection: link.Connection, apply: Callable[[Changes], None]) -> None:
-        self.nodes = Nodes()
+        self.roster = Roster()
 
         def write(batch: Batch) -> None:
             for update in batch.updates.values():
                 apply(update.changes)
 
-        super().__init__(connection, {"nodes": _Source(self.nodes)}, write)
+        super().__init__(connection, {"entries": _Source(self.roster)}, write)

@@ -12,7 +12,8 @@ from oslo_config import cfg
 
 from rwcache import Agent, RWCache
 from rwcache.neutron._check import INDEXED_TYPES
-from rwcache.ovn._site.rows import Changes, Member, Node, read_node
+from rwcache.ovn._site.agent_state import AgentState
+from rwcache.ovn._site.rows import Changes, ChassisEntry, read_entry
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -24,8 +25,8 @@ class Record:
     """
 
     details: Agent  # every field of the API but `alive`
-    node: Node
-    member: Member
+    entry: ChassisEntry
+    state: AgentState
     down: bool  # whatever its counter and heartbeat say
     heard_until: float  # before this time, heartbeats alone prove that it is alive
 
@@ -33,8 +34,8 @@ class Record:
         """Neutron's rule. A Python agent also needs its controller to be alive."""
         return (
             not self.down
-            and _is_alive(self.member, nb_cfg, down_after)
-            and _is_alive(self.node.controller, nb_cfg, down_after)
+            and _is_alive(self.state, nb_cfg, down_after)
+            and _is_alive(self.entry.controller, nb_cfg, down_after)
         )
 
 
@@ -42,9 +43,9 @@ def agent_down_time() -> float:
     return float(cfg.CONF.agent_down_time)
 
 
-def python_agent_of(node: Node) -> Member | None:
+def python_agent_of(entry: ChassisEntry) -> AgentState | None:
     """The metadata agent, or the OVN Neutron agent."""
-    return next((each for each in node.members[1:] if each.type in INDEXED_TYPES), None)
+    return next((each for each in entry.states[1:] if each.type in INDEXED_TYPES), None)
 
 
 class Records:
@@ -82,7 +83,7 @@ class Records:
         del self._cache[agent_id]
 
     def replace(self, records: Iterable[Record]) -> None:
-        self._cache.replace({record.member.id: record for record in records})
+        self._cache.replace({record.state.id: record for record in records})
 
     def expect_feed(self, *, keep_removed: bool) -> None:
         self.fed = self.loading = True
@@ -94,9 +95,9 @@ class Records:
     def apply(self, changes: Changes) -> None:
         down_after = agent_down_time()
         records: dict[str, Record | None] = dict.fromkeys(changes)
-        for key, node in changes.items():
-            if node and (member := node.member(key)).type in INDEXED_TYPES:
-                records[key] = _record(node, member, down_after)
+        for key, entry in changes.items():
+            if entry and (state := entry.state(key)).type in INDEXED_TYPES:
+                records[key] = _record(entry, state, down_after)
         with self._cache.write() as txn:
             if self.loading:  # it is the whole database: whatever else we list has gone
                 records = dict.fromkeys(txn) | records
@@ -109,80 +110,82 @@ class Records:
                     txn.pop(key, None)
         self.loading = False
 
-    def restore(self, agent_id: str, node: Node) -> Record:
+    def restore(self, agent_id: str, entry: ChassisEntry) -> Record:
         """List an agent again that was deleted although its rows are there."""
         with self._cache.write() as txn:
             if agent_id not in txn:
-                txn[agent_id] = _record(node, node.member(agent_id), agent_down_time())
+                txn[agent_id] = _record(entry, entry.state(agent_id), agent_down_time())
             return txn[agent_id]
 
     def take_row(self, row: Any, *, python_agent: bool, clear_down: bool) -> Record:
         """Record one agent of a row that an event has brought. Raise KeyError if it has none."""
         before = self.get(row.name)
-        node = read_node(row, before.node if before else None)
-        member = python_agent_of(node) if python_agent else node.controller
-        if member is None:
+        entry = read_entry(row, before.entry if before else None)
+        state = python_agent_of(entry) if python_agent else entry.controller
+        if state is None:
             raise KeyError(f"Chassis_Private {row.name!r} has no id for a Python agent")
         down_after = agent_down_time()
         with self._cache.write() as txn:
             if self.fed:
-                return txn.get(member.id) or _record(node, member, down_after)
+                return txn.get(state.id) or _record(entry, state, down_after)
             # The sibling too, since a Python agent's record has its controller's heartbeat.
-            for each in node.members:
+            for each in entry.states:
                 old = txn.get(each.id)
-                if each is member or (old is not None and each.id != member.id):
-                    down = old is not None and old.down and not (clear_down and each is member)
-                    _store(txn, _record(node, each, down_after, down=down))
-            return txn[member.id]
+                if each is state or (old is not None and each.id != state.id):
+                    down = old is not None and old.down and not (clear_down and each is state)
+                    _store(txn, _record(entry, each, down_after, down=down))
+            return txn[state.id]
 
     def set_down(self, record: Record, down: bool) -> Record:
         """Only the record that the caller saw is changed: a newer one knows better."""
-        node, agent_id = record.node, record.member.id
-        changed = _record(node, record.member, agent_down_time(), down=down)
+        entry, agent_id = record.entry, record.state.id
+        changed = _record(entry, record.state, agent_down_time(), down=down)
         with self._cache.write() as txn:
             if txn.get(agent_id) is record:
                 txn[agent_id] = changed
-                member = python_agent_of(node)
-                helper = txn.get(member.id) if member else None
-                if down and helper and helper.node.private_row.uuid == node.private_row.uuid:
-                    _mark_down(txn, helper.member.id)
+                state = python_agent_of(entry)
+                other = txn.get(state.id) if state else None
+                if down and other and other.entry.private_row.uuid == entry.private_row.uuid:
+                    _mark_down(txn, other.state.id)
         return changed
 
 
-def _record(node: Node, member: Member, down_after: float, *, down: bool = False) -> Record:
-    beat = member.heartbeat
+def _record(
+    entry: ChassisEntry, state: AgentState, down_after: float, *, down: bool = False
+) -> Record:
+    beat = state.heartbeat
     details = Agent(
-        member.id,
-        member.type,
-        node.host,
-        node.chassis_name,
-        node.zones,
-        node.bridge_mappings,
-        member.description,
-        member.counter or 0,
+        state.id,
+        state.type,
+        entry.host,
+        entry.chassis_name,
+        entry.zones,
+        entry.bridge_mappings,
+        state.description,
+        state.counter or 0,
         None if beat is None else datetime.datetime.fromtimestamp(beat, datetime.UTC),
     )
-    if down or node.chassis_row is None:
-        return Record(details, node, member, True, -math.inf)
-    heard_until = min(_last_heard(member), _last_heard(node.controller)) + down_after
-    return Record(details, node, member, False, heard_until)
+    if down or entry.chassis_row is None:
+        return Record(details, entry, state, True, -math.inf)
+    heard_until = min(_last_heard(state), _last_heard(entry.controller)) + down_after
+    return Record(details, entry, state, False, heard_until)
 
 
-def _last_heard(member: Member) -> float:
-    return -math.inf if member.heartbeat is None or member.counter is None else member.heartbeat
+def _last_heard(state: AgentState) -> float:
+    return -math.inf if state.heartbeat is None or state.counter is None else state.heartbeat
 
 
-def _is_alive(member: Member, nb_cfg: int, down_after: float) -> bool:
-    if member.counter is None:  # unreadable
+def _is_alive(state: AgentState, nb_cfg: int, down_after: float) -> bool:
+    if state.counter is None:  # unreadable
         return False
-    return nb_cfg - member.counter <= 1 or time.time() < _last_heard(member) + down_after
+    return nb_cfg - state.counter <= 1 or time.time() < _last_heard(state) + down_after
 
 
 def _store(txn: MutableMapping[str, Record], record: Record) -> None:
-    if record.node.chassis_row is None and record.member.id in txn:
-        _mark_down(txn, record.member.id)
+    if record.entry.chassis_row is None and record.state.id in txn:
+        _mark_down(txn, record.state.id)
     else:
-        txn[record.member.id] = record
+        txn[record.state.id] = record
 
 
 def _mark_down(txn: MutableMapping[str, Record], agent_id: str) -> None:

@@ -58,7 +58,7 @@ class Source:
             agent_id = kind.id_from_chassis_private(row)
             if known := records.get(agent_id):
                 return known
-            if (claims := self._feed.nodes.claims(agent_id)) and claims[0].lists(agent_id):
+            if (claims := self._feed.roster.claims(agent_id)) and claims[0].lists(agent_id):
                 return records.restore(agent_id, claims[0])
         python_agent = agent_type not in CONTROLLERS
         return records.take_row(row, python_agent=python_agent, clear_down=clear_down)

@@ -7,7 +7,7 @@ from typing import Self
 from rwcache._agents.liveness import ANSWER_TIME
 from rwcache._agents.registry import AgentRegistry
 from rwcache._locking.lock import RWLock
-from rwcache.ovn._admin import Admin
+from rwcache.ovn._admin.admin import Admin
 from rwcache.ovn._admin.deleting import DeleteAgent
 from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._client import remotes as _remotes
@@ -102,7 +102,7 @@ class Site(Service):
         live one that stands by for any.
         """
         _check_text(agent_id=agent_id)
-        command = DeleteAgent(self._source.nodes, agent_id)
+        command = DeleteAgent(self._source.roster, agent_id)
         if not force:
             self._lifetime.check_open()
             self._southbound.catch_up()
@@ -119,7 +119,7 @@ class Site(Service):
     def set_description(self, agent_id: str, text: str) -> None:
         """Store an agent's description in the database. An unknown id is a KeyError."""
         _check_text(agent_id=agent_id, text=text)
-        if not self._change(_commands.SetDescription(self._source.nodes, agent_id, text)):
+        if not self._change(_commands.SetDescription(self._source.roster, agent_id, text)):
             raise KeyError(agent_id)
 
     def close(self) -> None:

@@ -83,7 +83,7 @@ def test_a_restored_backup_brings_no_dead_agent_back(lab):
                     name, nb_cfg=10, heartbeat=LONG_AGO - 600, metadata_id=f"{name}-m"
                 )
         assert alive(lab, site) == {"live", "live-m"}
-        assert admin_of(site).health().nodes["dead"].member("dead-m").deadline < time.time()
+        assert admin_of(site).health().entries["dead"].state("dead-m").deadline < time.time()
         lab.ack("dead")
         assert "dead" in alive(lab, site)
 

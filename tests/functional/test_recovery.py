@@ -16,7 +16,7 @@ import trustme
 from rwcache import ovn
 from rwcache._agents.views import AgentTransaction
 from rwcache.ovn._client import values
-from rwcache.ovn._site.nodes import Nodes
+from rwcache.ovn._site.roster import Roster
 from rwcache.ovn.sandbox import Sandbox
 from rwcache.ovn.sandbox._daemons import call
 from tests.functional.helpers import (
@@ -71,7 +71,8 @@ def test_a_process_with_many_open_files_connects_and_reconnects(lab, site, caplo
 
 
 @pytest.mark.parametrize(
-    ("owner", "method"), [(values.RowType, "create"), (Nodes, "refresh"), (AgentTransaction, "put")]
+    ("owner", "method"),
+    [(values.RowType, "create"), (Roster, "refresh"), (AgentTransaction, "put")],
 )
 def test_a_repeating_error_neither_spins_nor_floods(lab, monkeypatch, caplog, owner, method):
     def failing(*arguments):
@@ -118,9 +119,9 @@ def test_a_load_that_outlasts_the_servers_probe_keeps_its_connection(lab, monkey
         loads.append(time.sleep(3))
         return refresh(*arguments)
 
-    loads, refresh = [], Nodes.refresh
+    loads, refresh = [], Roster.refresh
     remote, server = listen_with_probes(lab, 1000), lab.daemons["sb"]
-    monkeypatch.setattr(Nodes, "refresh", slow)
+    monkeypatch.setattr(Roster, "refresh", slow)
     with ovn.connect(remote) as site:
         monkeypatch.undo()
         settle(lab, site.agents)

@@ -1,4 +1,4 @@
-"""Admin: all that the command and the collector ask of a site, beyond its public members."""
+"""Admin: all that the command and the collector ask of a site, beyond its public states."""
 
 import time
 from collections import defaultdict
@@ -56,16 +56,12 @@ class Look(NamedTuple):
 
 class Admin:
     def __init__(
-        self,
-        status: Callable[[], Status],
-        source: AgentSource,
-        pings: Pings,
-        southbound: Southbound,
+        self, status: Callable[[], Status], source: AgentSource, pings: Pings, sb: Southbound
     ) -> None:
         self.status = status
         self.health = source.health
         self.pings = pings
-        self.southbound = southbound
+        self.southbound = sb
 
     def faults(self, northd_patience: float = NORTHD_TIME, *, wait: bool = False) -> Faults:
         """A site that has just connected must `wait` to see whether ovn-northd is only busy."""
@@ -84,10 +80,10 @@ class Admin:
                 f"and one has waited {status.northd_wait:.0f} s or more: is it running, "
                 "and is the Southbound database writable?"
             )
-        if health.nodes and not status.answers_off and not health.has_recent_answer():
+        if health.entries and not status.answers_off and not health.has_recent_answer():
             faults = faults._replace(
                 no_answers=f"no recent ping: no agent has answered in {health.down_after:g} s, "
-                "so a dead one may still show as alive"
+                "so a dead one may still show as alive; try `rwcache ping`"
             )
         return faults
 
@@ -102,7 +98,7 @@ class Admin:
             health = self.health()
             down = list(inventory.down_agents(health, answers_off=self.status().answers_off))
             chassis = list(inventory.chassis(self.southbound, {row.uuid for row in vteps}))
-            departed = {name: node.host for name, node in health.departed.items()}
+            departed = {name: entry.host for name, entry in health.departed.items()}
             records = Records(chassis, down, (), departed, time.time())
             fetcher = fetch.Fetcher(reader, chassis)
             if about is None:
@@ -142,11 +138,9 @@ class Admin:
 
     def devices(self, ports: Iterable[UUID]) -> dict[UUID, tuple[str, str]]:
         """Return Neutron's owner and id of the device that has each port, such as a server."""
+        found = {}
         with self.southbound.reader() as reader:
-            ids = {
-                row.uuid: row.external_ids for row in reader.by_uuid(PORTS, "external_ids", ports)
-            }
-        return {
-            uuid: (each.get("neutron:device_owner", ""), each.get("neutron:device_id", ""))
-            for uuid, each in ids.items()
-        }
+            for row in reader.by_uuid(PORTS, "external_ids", ports):
+                get = row.external_ids.get
+                found[row.uuid] = get("neutron:device_owner", ""), get("neutron:device_id", "")
+        return found

@@ -16,7 +16,7 @@ from rwcache.ovn._client.python_ovs import tables_of_idl
 from rwcache.ovn._client.tables import SourceRow, Tables
 from rwcache.ovn._client.values import Json
 from rwcache.ovn._site.commands import AgentCommand, change_ids
-from rwcache.ovn._site.rows import PYTHON_AGENTS, REMOTE_OPTION, Node
+from rwcache.ovn._site.rows import PYTHON_AGENTS, REMOTE_OPTION, ChassisEntry
 from rwcache.ovn._site.source import ANSWERS_OPTION
 from rwcache.ovn.errors import OperationError
 
@@ -59,9 +59,9 @@ class RemoveChassis(Change):
     leave a gap in which an agent could come back.
     """
 
-    def __init__(self, node: Node, bindings: Iterable[list[Json]]) -> None:
+    def __init__(self, entry: ChassisEntry, bindings: Iterable[list[Json]]) -> None:
         super().__init__()
-        private, chassis = node.private_row, node.chassis_row
+        private, chassis = entry.private_row, entry.chassis_row
         seen = {name: getattr(private, name) for name in ("name", "nb_cfg", "nb_cfg_timestamp")}
         link = ["set", [] if chassis is None else [uuid_of(chassis)]]
         ids = map_of(private.external_ids)
@@ -105,10 +105,10 @@ class DeleteAgent(AgentCommand):
             _raise_if_outdated(txn)
 
     def operations(self, tables: Tables) -> list[Json]:
-        claims = self._nodes.claims(self._agent_id)
+        claims = self._roster.claims(self._agent_id)
         if claims and claims[0].controller.id != self._agent_id:
             self.found = True
-            return [each for node in claims for each in self._delete_keys(tables, node)]
+            return [each for entry in claims for each in self._delete_keys(tables, entry)]
         # By name, because a Chassis may have no Chassis_Private that refers to it.
         chassis = tables.rows("Chassis").values()
         doomed = [row for row in chassis if tables.read(row, "name", "") == self._agent_id]
@@ -119,13 +119,13 @@ class DeleteAgent(AgentCommand):
         self.found = bool(operations)
         return [*(_no_row("Port_Binding", *each) for each in self.bindings), *operations]
 
-    def _only_on(self, tables: Tables, node: Node) -> tuple[str, ...]:
+    def _only_on(self, tables: Tables, entry: ChassisEntry) -> tuple[str, ...]:
         """Neutron may still list a metadata agent that a Neutron agent has replaced."""
-        ids = tables.read(node.private_row, "external_ids", {})
+        ids = tables.read(entry.private_row, "external_ids", {})
         named = filter(None, (ids.get(keys.id) for keys in PYTHON_AGENTS.values()))
-        return tuple(key for key in named if all(n is node for n in self._nodes.claims(key)))
+        return tuple(key for key in named if all(n is entry for n in self._roster.claims(key)))
 
-    def _delete_keys(self, tables: Tables, node: Node) -> list[Json]:
-        ids = tables.read(node.private_row, "external_ids", {})
+    def _delete_keys(self, tables: Tables, entry: ChassisEntry) -> list[Json]:
+        ids = tables.read(entry.private_row, "external_ids", {})
         ours = [keys for keys in PYTHON_AGENTS.values() if ids.get(keys.id) == self._agent_id]
-        return change_ids(tables, node, delete_ids(key for keys in ours for key in keys))
+        return change_ids(tables, entry, delete_ids(key for keys in ours for key in keys))

@@ -102,15 +102,13 @@ class Fetcher:
         if reader.has(PORTS, "requested_chassis"):
             kinds = [[_UNPLACED], [_PLACED, ["up", "==", True]]]
         for where in kinds:
-            for row in reader.ports(
-                "logical_port options up parent_port", _UNBOUND, _is(VM), *where
-            ):
-                name, request, parent = row.logical_port, _request(row, VM), row.parent_port or ""
-                if _is_up(row) and (parent or not request):
+            where += [_UNBOUND, _is(VM)]
+            for row in reader.ports("logical_port options up parent_port", *where):
+                up, request, parent = _is_up(row), _request(row, VM), row.parent_port or ""
+                if up and (parent or not request):
                     self._to_read.add(row.uuid)
-                self._brief[row.uuid] = Binding(
-                    row.uuid, name, VM, None, _is_up(row), request, parent
-                )
+                port = Binding(row.uuid, row.logical_port, up=up, request=request, parent=parent)
+                self._brief[row.uuid] = port
         self._pick(reader.ports("", _UNBOUND, _is(EXTERNAL)))
         self._pick(row for row in self._gateways if row.chassis is None)
         unscheduled = self._need_gateways - set(map(_router_port, self._gateways))
@@ -139,9 +137,7 @@ class Fetcher:
         parents -= {"", *(row.logical_port for row in rows), *(each.name for each in brief)}
         rows += self._read(_uuids(self._reader.among(PORTS, "logical_port", parents)))
         # external_ids is the largest column by far, so it is read only where it decides something.
-        unasked = (
-            row for row in rows if row.type == VM and _may_run(row) and not _request(row, VM)
-        )
+        unasked = (r for r in rows if r.type == VM and _may_run(r) and not _request(r, VM))
         ids = self._reader.by_uuid(PORTS, "external_ids", _uuids(unasked))
         withdrawn = {row.uuid for row in ids if _is_withdrawn(row)}
         groups = self._groups(row.ha_chassis_group for row in rows if row.ha_chassis_group)
@@ -186,11 +182,9 @@ class Fetcher:
     def _routers(self, ports: dict[Row, Binding]) -> Iterator[Binding]:
         """Give one record for each gateway port, and one for each pinned router."""
         uuids = (row.datapath for row in ports)
-        datapaths = self._reader.by_uuid("Datapath_Binding", "external_ids", uuids)
+        rows = self._reader.by_uuid("Datapath_Binding", "external_ids", uuids)
         # A switch has the other end of a router's port, and sometimes a twin of its gateway port.
-        routers = {
-            d.uuid: d.external_ids for d in datapaths if "logical-switch" not in d.external_ids
-        }
+        routers = {r.uuid: r.external_ids for r in rows if "logical-switch" not in r.external_ids}
         plugged = self._router_networks(self.networks) if routers else {}
         pinned = defaultdict(list)
         for row, port in ports.items():

@@ -8,8 +8,8 @@ from rwcache._agents.liveness import behind
 from rwcache.ovn._admin.records import Chassis, DownAgent
 from rwcache.ovn._admin.southbound import Southbound
 from rwcache.ovn._site import rows
+from rwcache.ovn._site.agent_state import parse_heartbeat
 from rwcache.ovn._site.health import Health
-from rwcache.ovn._site.members import parse_heartbeat
 
 
 def chassis(southbound: Southbound, vteps: Container[UUID]) -> Iterator[Chassis]:
@@ -28,23 +28,22 @@ def chassis(southbound: Southbound, vteps: Container[UUID]) -> Iterator[Chassis]
 
 
 def down_ids(health: Health, *, answers_off: bool) -> list[str]:
-    nodes = health.all_nodes()
-    down = [key for key in nodes if not health.is_alive(key)]
+    entries = health.all_entries()
+    down = [key for key in entries if not health.is_alive(key)]
     if not answers_off:
         return down
     # Silence proves something only if it began while the controllers still answered.
-    last = max((node.controller.counter or 0 for node in nodes.values()), default=0)
+    last = max((entry.controller.counter or 0 for entry in entries.values()), default=0)
 
     def fell_silent_before(key: str) -> bool:
-        member = nodes[key].member(key)
-        return not member.starting and behind(member.counter or 0, last) > 1
+        state = entries[key].state(key)
+        return not state.starting and behind(state.counter or 0, last) > 1
 
-    return [key for key in down if nodes[key].chassis_row is None or fell_silent_before(key)]
+    return [key for key in down if entries[key].chassis_row is None or fell_silent_before(key)]
 
 
 def down_agents(health: Health, *, answers_off: bool) -> Iterator[DownAgent]:
-    nodes = health.all_nodes()
     for key in down_ids(health, answers_off=answers_off):
-        node, reason = nodes[key], health.verdict(key).reason
-        kind = node.member(key).type.name.lower()
-        yield DownAgent(key, node.controller.id, kind, reason, not node.lists(key))
+        entry, kind = health.entry(key), health.state(key).type.name.lower()
+        reason = health.verdict(key).reason
+        yield DownAgent(key, entry.controller.id, kind, reason, key in health.unlisted)

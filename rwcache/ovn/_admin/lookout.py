@@ -43,7 +43,7 @@ class Lookout:
         if not status.connected or start < self._rested_at:
             return
         health = self._admin.health()
-        mappings = {key: node.bridge_mappings for key, node in health.nodes.items()}
+        mappings = {key: entry.bridge_mappings for key, entry in health.entries.items()}
         down = inventory.down_ids(health, answers_off=status.answers_off)
         seen = (mappings, set(health.departed), set(down))
         if seen == self._seen and start < self._due_at:

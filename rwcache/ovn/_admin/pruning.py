@@ -9,9 +9,9 @@ from rwcache._agents.liveness import behind, following, keeps_up
 from rwcache.ovn._admin.admin import Admin
 from rwcache.ovn._admin.deleting import RemoveChassis
 from rwcache.ovn._admin.impact import Impact
+from rwcache.ovn._site.agent_state import parse_counter
 from rwcache.ovn._site.health import FEW_PINGS, Health
-from rwcache.ovn._site.members import parse_counter
-from rwcache.ovn._site.rows import PYTHON_AGENTS, Node
+from rwcache.ovn._site.rows import PYTHON_AGENTS, ChassisEntry
 
 
 class Kept(NamedTuple):
@@ -23,14 +23,14 @@ class Kept(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    node: Node
+    entry: ChassisEntry
     impact: Impact
 
     @property
     def ids(self) -> list[str]:
         """Of the controller and its agents."""
-        agents = _counters(self.node.private_row.external_ids)
-        return list(dict.fromkeys([self.node.controller.id, *agents]))
+        agents = _counters(self.entry.private_row.external_ids)
+        return list(dict.fromkeys([self.entry.controller.id, *agents]))
 
 
 class Pruner:
@@ -48,45 +48,45 @@ class Pruner:
         nb_cfg = following(health.nb_cfg) if after_next_ping else health.nb_cfg
         tangled = self._tangled()
         doomed, kept = [], []
-        for key, node in sorted(health.nodes.items(), key=lambda item: (item[1].host, item[0])):
-            if key != node.controller.id:
-                if not health.is_alive(key) and health.is_alive(node.controller.id):
+        for key, entry in sorted(health.entries.items(), key=lambda item: (item[1].host, item[0])):
+            if key != entry.controller.id:
+                if not health.is_alive(key) and health.is_alive(entry.controller.id):
                     reason = "it has no heartbeat of its own, and its controller is alive"
                     kept.append(Kept(key, reason))
-            elif self._is_suspect(node, health):
-                if objection := self._objection(node, health, nb_cfg, key in tangled):
+            elif self._is_suspect(entry, health):
+                if objection := self._objection(entry, health.nb_cfg, nb_cfg, key in tangled):
                     kept.append(objection)
                 else:
-                    doomed.append(node)
+                    doomed.append(entry)
         if not doomed:
             return [], kept
         candidates = []
-        judgment = self._admin.look({node.controller.id for node in doomed}).judgment
-        for node in doomed:
-            name = node.controller.id
+        judgment = self._admin.look({entry.controller.id for entry in doomed}).judgment
+        for entry in doomed:
+            name = entry.controller.id
             if (reason := judgment.why_in_use(name)) and not self._force:
                 kept.append(Kept(name, reason, forcible=True))
             else:
-                candidates.append(Candidate(node, judgment.impact_of(name)))
+                candidates.append(Candidate(entry, judgment.impact_of(name)))
         return candidates, kept
 
     def removal(self, candidate: Candidate) -> RemoveChassis | None:
         """Look at it again, and return the command that removes it, or None if it must stay."""
-        node, health = candidate.node, self._admin.health()
+        entry, health = candidate.entry, self._admin.health()
         # The rows can stay the same and the agent come up, if nb_cfg falls back to its counter.
-        if health.is_alive(node.controller.id):
+        if health.is_alive(entry.controller.id):
             return None
         if self._force:
-            return RemoveChassis(node, [])
-        name = node.controller.id
+            return RemoveChassis(entry, [])
+        name = entry.controller.id
         judgment = self._admin.look([name]).judgment
         if judgment.why_in_use(name):
             return None
-        return RemoveChassis(node, self._admin.removal_guard(judgment, name))
+        return RemoveChassis(entry, self._admin.removal_guard(judgment, name))
 
-    def _is_suspect(self, node: Node, health: Health) -> bool:
+    def _is_suspect(self, entry: ChassisEntry, health: Health) -> bool:
         """Whether it is down or silent, and has been for long enough or for an unknown time."""
-        controller = node.controller
+        controller = entry.controller
         is_alive = health.is_alive(controller.id)
         if controller.heard_at is None:
             return not is_alive
@@ -94,8 +94,8 @@ class Pruner:
             return False
         return time.time() - (controller.heard_at + health.down_after) >= self._down_for
 
-    def _objection(self, node: Node, health: Health, nb_cfg: int, tangled: bool) -> Kept | None:
-        controller = node.controller
+    def _objection(self, entry: ChassisEntry, last: int, nb_cfg: int, tangled: bool) -> Kept | None:
+        controller = entry.controller
         name, missed = controller.id, controller.missed(nb_cfg)
         if controller.heard_at is None:
             flaw = "it has no heartbeat" if controller.heartbeat is None else "its clock is ahead"
@@ -104,11 +104,11 @@ class Pruner:
             return Kept(name, "its rows are mixed up with another chassis's, or are not linked")
         if controller.keeps_up(nb_cfg):
             return Kept(name, "it has not missed two pings, but another ping may change that")
-        if reason := next(_signs_of_life(node, nb_cfg), ""):
+        if reason := next(_signs_of_life(entry, nb_cfg), ""):
             return Kept(name, reason)
         if missed is not None and missed <= FEW_PINGS and not self._force:
             # If nobody had pinged for long, its heartbeat is old even if it has only just stopped.
-            silent = controller.missed(health.nb_cfg)
+            silent = controller.missed(last)
             pings = "ping" if silent == 1 else f"{silent} pings"
             reason = f"it has missed only the last {pings}, so it may just be rebooting"
             return Kept(name, reason, forcible=True)
@@ -128,10 +128,10 @@ class Pruner:
         }
 
 
-def _signs_of_life(node: Node, nb_cfg: int) -> Iterator[str]:
+def _signs_of_life(entry: ChassisEntry, nb_cfg: int) -> Iterator[str]:
     """A Python agent counts as down along with its controller, even while its host is running."""
-    stopped_at = node.controller.counter or 0
-    for agent_id, counter in _counters(node.private_row.external_ids).items():
+    stopped_at = entry.controller.counter or 0
+    for agent_id, counter in _counters(entry.private_row.external_ids).items():
         if counter is None:
             yield f"the counter of its agent {agent_id} is unreadable"
         elif keeps_up(counter, nb_cfg):

@@ -30,17 +30,17 @@ class Answers:
         """
 
         def is_silent(agent_id: str) -> bool:
-            claims, old = self._source.nodes.claims(agent_id), before.node(agent_id)
-            if not claims or old is None:
+            claims = self._source.roster.claims(agent_id)
+            if not claims or agent_id not in before:
                 return False
-            member = claims[0].member(agent_id)
-            pings = behind(member.reached, nb_cfg)
+            state = claims[0].state(agent_id)
+            pings = behind(state.reached, nb_cfg)
             # One that was past this ping all along has its counter from a rebuilt database.
-            is_stale = pings < 0 or member.missed(nb_cfg) is None
-            return pings > 0 or (is_stale and member.counter == old.member(agent_id).counter)
+            is_stale = pings < 0 or state.missed(nb_cfg) is None
+            return pings > 0 or (is_stale and state.counter == before.state(agent_id).counter)
 
-        alive = set(filter(before.is_alive, before.nodes))
-        late = filter(before.may_be_late, before.nodes) if suspects is None else suspects
+        alive = set(filter(before.is_alive, before.entries))
+        late = filter(before.may_be_late, before.entries) if suspects is None else suspects
         left = self._wait_while(is_silent, [*alive, *late], timeout)
         return tuple(sorted(filter(is_silent, alive.intersection(left))))
 
@@ -52,7 +52,7 @@ class Answers:
         deadline = time.monotonic() + timeout
         late = list(filter(health.may_be_late, down))
         # A controller that is starting answers without a ping.
-        is_starting = any((node := health.node(key)) and node.controller.starting for key in late)
+        is_starting = any(health.entry(key).controller.starting for key in late)
         rest = ANSWER_TIME - (0 if is_starting else self._source.ping_age())
         until = min(deadline, time.monotonic() + rest)
         glance = _PROMPT_ANSWER - (self._source.unpinged_for() or 0)
@@ -60,8 +60,8 @@ class Answers:
         self.wait_until_alive(late, until - time.monotonic())
 
     def _is_down(self, agent_id: str) -> bool:
-        claims = self._source.nodes.claims(agent_id)
-        return bool(claims) and claims[0].expires_at(claims[0].member(agent_id)) <= time.time()
+        claims = self._source.roster.claims(agent_id)
+        return bool(claims) and claims[0].expires_at(claims[0].state(agent_id)) <= time.time()
 
     def _wait_while(
         self, is_awaited: Callable[[str], bool], agent_ids: list[str], timeout: float

@@ -13,8 +13,8 @@ from rwcache.ovn._client.changes import (
 )
 from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._client.values import Json
-from rwcache.ovn._site.nodes import Nodes
-from rwcache.ovn._site.rows import CONTROLLER_DESCRIPTION, PYTHON_AGENTS, Node
+from rwcache.ovn._site.roster import Roster
+from rwcache.ovn._site.rows import CONTROLLER_DESCRIPTION, PYTHON_AGENTS, ChassisEntry
 
 LAST_PING = "neutron:liveness_check_at"
 
@@ -68,14 +68,14 @@ class AgentCommand(Change):
 
     found: bool
 
-    def __init__(self, nodes: Nodes, agent_id: str) -> None:
+    def __init__(self, roster: Roster, agent_id: str) -> None:
         super().__init__()
-        self._nodes = nodes
+        self._roster = roster
         self._agent_id = agent_id
 
 
-def change_ids(tables: Tables, node: Node, mutations: list[Json]) -> list[Json]:
-    row = node.private_row
+def change_ids(tables: Tables, entry: ChassisEntry, mutations: list[Json]) -> list[Json]:
+    row = entry.private_row
     ids = map_of(tables.read(row, "external_ids", {}))
     return [
         unchanged("Chassis_Private", row, external_ids=ids),
@@ -84,15 +84,15 @@ def change_ids(tables: Tables, node: Node, mutations: list[Json]) -> list[Json]:
 
 
 class SetDescription(AgentCommand):
-    def __init__(self, nodes: Nodes, agent_id: str, text: str) -> None:
-        super().__init__(nodes, agent_id)
+    def __init__(self, roster: Roster, agent_id: str, text: str) -> None:
+        super().__init__(roster, agent_id)
         self._text = text
 
     def operations(self, tables: Tables) -> list[Json]:
-        claims = [node for node in self._nodes.claims(self._agent_id) if node.lists(self._agent_id)]
+        claims = [e for e in self._roster.claims(self._agent_id) if e.lists(self._agent_id)]
         self.found = bool(claims)
         if not claims:
             return []
-        keys = PYTHON_AGENTS.get(claims[0].member(self._agent_id).type)
+        keys = PYTHON_AGENTS.get(claims[0].state(self._agent_id).type)
         key = keys.description if keys else CONTROLLER_DESCRIPTION
         return change_ids(tables, claims[0], set_id(key, self._text))

@@ -81,7 +81,7 @@ class Pings:
         self.interval = ping_interval(source.down_after)
         self.northd: Northd | None = None
         if nb is not None:
-            self.northd = Northd(nb, lambda: source.nodes.nb_cfg if is_connected() else None)
+            self.northd = Northd(nb, lambda: source.roster.nb_cfg if is_connected() else None)
         self._source = source
         self._nb = nb
         self._timeout = timeout
@@ -113,7 +113,7 @@ class Pings:
         return dataclasses.replace(
             status,
             problem=status.problem or (ANSWERS_OFF if source.answers_off else ""),
-            nb_cfg=source.nodes.nb_cfg,
+            nb_cfg=source.roster.nb_cfg,
             northd_behind=northd.behind() if northd else None,
             northd_wait=northd.waited() if northd else None,
             answers_off=source.answers_off,
@@ -161,7 +161,7 @@ class Pings:
         """
         deadline = time.monotonic() + timeout
         before = self._source.health()
-        wanted = [*before.nodes, *before.unlisted] if agent_ids is None else agent_ids
+        wanted = [*before.entries, *before.unlisted] if agent_ids is None else agent_ids
         down = list(filter(before.could_answer, wanted))
         late = list(filter(before.may_be_late, down))
         # A controller catches up by itself, so it is suspect only while the last ping is young.
@@ -185,14 +185,14 @@ class Pings:
     def _send_for(
         self, late: list[str], health: Health, deadline: float, patience: float
     ) -> Attempt:
-        """Ping, and sooner than is usual if that may clear one of these."""
-        helpers = [key for key in late if (node := health.node(key)) and node.controller.id != key]
-        if not helpers:
+        """Ping, and sooner than is usual if that may clear a Python agent among these."""
+        awaited = [key for key in late if health.entry(key).controller.id != key]
+        if not awaited:
             return self.send()
 
         def pause(seconds: float) -> bool:
             left = deadline - time.monotonic()
-            return self.answers.wait_until_alive(helpers, min(seconds, left)) or left <= seconds
+            return self.answers.wait_until_alive(awaited, min(seconds, left)) or left <= seconds
 
         attempt = self.send(_URGENT_INTERVAL)
         # A ping that is still with ovn-northd, or that came after `health`, is as good as ours.
@@ -245,10 +245,10 @@ class Pings:
 
         ovn-northd can deliver a ping late, so the agents' time counts from its arrival.
         """
-        source, nodes = self._source, self._source.nodes
-        if source.answers_off or nodes.nb_cfg is None or behind(nodes.nb_cfg, nb_cfg) > 0:
+        source, roster = self._source, self._source.roster
+        if source.answers_off or roster.nb_cfg is None or behind(roster.nb_cfg, nb_cfg) > 0:
             return math.inf
-        members = (member for node in nodes.local() for member in node.members)
-        if nodes.nb_cfg == nb_cfg and any(member.missed(nb_cfg) == 1 for member in members):
+        states = (state for entry in roster.local() for state in entry.states)
+        if roster.nb_cfg == nb_cfg and any(state.missed(nb_cfg) == 1 for state in states):
             return min(self.interval, ANSWER_TIME) - source.ping_age()
         return 0

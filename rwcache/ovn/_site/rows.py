@@ -4,13 +4,12 @@ import datetime
 import functools
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from rwcache._agents.agent import EXPIRED, Agent, AgentType
 from rwcache.ovn._client.tables import SourceRow
-from rwcache.ovn._site.members import Member as Member
-from rwcache.ovn._site.members import Observer
+from rwcache.ovn._site.agent_state import AgentState, Observer
 
 DELETED_CHASSIS = '("Chassis" register deleted)'
 CMS_OPTIONS = "ovn-cms-options"
@@ -44,14 +43,17 @@ PYTHON_AGENTS = {
 }
 
 
-class Node(NamedTuple):
+class ChassisEntry(NamedTuple):
     """One Chassis_Private row as of one update. An application's rows go on changing."""
 
-    controller: Member
+    controller: AgentState
     private_row: SourceRow
-    helpers: tuple[Member, ...]  # the Python agents that Neutron lists
-    unlisted: tuple[Member, ...]  # a metadata agent beside a Neutron agent, and missing ones
+    python_agents: tuple[AgentState, ...]  # those that Neutron lists
+    unlisted: tuple[AgentState, ...]  # a metadata agent beside a Neutron agent
     ids: tuple[str, ...]  # of all those agents
+    # Python agents register again some time after their controller's restart has emptied the row.
+    # Their states are kept until then, since one that was down must answer to come up.
+    expected: tuple[AgentState, ...]
     chassis_row: SourceRow  # None once the Chassis is deleted
     host: str
     chassis_name: str
@@ -60,78 +62,83 @@ class Node(NamedTuple):
     remote: bool  # it belongs to another OVN deployment, and hears none of our pings
 
     @property
-    def members(self) -> tuple[Member, ...]:
-        return (self.controller, *self.helpers)
+    def states(self) -> tuple[AgentState, ...]:
+        return (self.controller, *self.python_agents)
 
-    def member(self, agent_id: str) -> Member:
+    def state(self, agent_id: str) -> AgentState:
         if agent_id != self.controller.id:
-            for helper in self.helpers + self.unlisted:
-                if helper.id == agent_id:
-                    return helper
+            for state in self.python_agents + self.unlisted:
+                if state.id == agent_id:
+                    return state
         return self.controller
 
     def lists(self, agent_id: str) -> bool:
-        return not self.unlisted or self.member(agent_id) not in self.unlisted
+        return not self.unlisted or self.state(agent_id) not in self.unlisted
 
-    def expires_at(self, member: Member) -> float:
+    def expires_at(self, state: AgentState) -> float:
         """An agent needs its chassis, and a Python agent also needs a live controller."""
         if self.chassis_row is None:
             return EXPIRED
-        return min(member.deadline, self.controller.deadline)
+        return min(state.deadline, self.controller.deadline)
 
-    def agent(self, member: Member) -> Agent:
+    def agent(self, state: AgentState) -> Agent:
         return Agent(
-            member.id,
-            member.type,
+            state.id,
+            state.type,
             self.host,
             self.chassis_name,
             self.zones,
             self.bridge_mappings,
-            member.description,
-            member.counter or 0,
-            _moment(member.heartbeat),
-            self.expires_at(member),
+            state.description,
+            state.counter or 0,
+            _moment(state.heartbeat),
+            self.expires_at(state),
         )
 
-    def differs(self, old: "Node", agent_id: str) -> bool:
-        """Whether this agent has changed. An answer changes only one agent of a node."""
+    def differs(self, old: "ChassisEntry", agent_id: str) -> bool:
+        """Whether this agent has changed. An answer changes only one agent of an entry."""
         return (
-            self.member(agent_id) != old.member(agent_id)
+            self.state(agent_id) != old.state(agent_id)
             or self.controller.deadline != old.controller.deadline
             or self[_CHASSIS_FIELDS] != old[_CHASSIS_FIELDS]
             or (self.chassis_row is None) != (old.chassis_row is None)
         )
 
-    def postponed(self, seconds: float) -> "Node":
-        def later(member: Member) -> Member:
-            is_due = math.isfinite(member.deadline)
-            return member._replace(deadline=member.deadline + seconds) if is_due else member
+    def postponed(self, seconds: float) -> "ChassisEntry":
+        def later(state: AgentState) -> AgentState:
+            is_due = math.isfinite(state.deadline)
+            return state._replace(deadline=state.deadline + seconds) if is_due else state
 
         return self._replace(
             controller=later(self.controller),
-            helpers=tuple(map(later, self.helpers)),
+            python_agents=tuple(map(later, self.python_agents)),
             unlisted=tuple(map(later, self.unlisted)),
+            expected=tuple(map(later, self.expected)),
         )
 
 
-_CHASSIS_FIELDS = slice(Node._fields.index("host"), None)
+_CHASSIS_FIELDS = slice(ChassisEntry._fields.index("host"), None)
 
-# For each agent id, the node that now has it, or None.
-Changes = dict[str, Node | None]
+# For each agent id, the entry that now has it, or None.
+Changes = dict[str, ChassisEntry | None]
 
 Read = Callable[[SourceRow, str, Any], Any]  # as getattr with a default
 
 
-def read_node(row: SourceRow, before: Node | None) -> Node:
+def read_entry(row: SourceRow, before: ChassisEntry | None) -> ChassisEntry:
     """For a row whose `chassis` is a list of rows, as python-ovs and Neutron's events have it."""
     chassis = next(iter(getattr(row, "chassis", [])), None)
     return join_rows(row, chassis, before, Observer(time.time()), getattr)
 
 
 def join_rows(
-    row: SourceRow, chassis: SourceRow | None, before: Node | None, observer: Observer, read: Read
-) -> Node:
-    """`before` is the last node of that name."""
+    row: SourceRow,
+    chassis: SourceRow | None,
+    before: ChassisEntry | None,
+    observer: Observer,
+    read: Read,
+) -> ChassisEntry:
+    """`before` is the last entry of that name."""
     name, private_ids = read(row, "name", ""), read(row, "external_ids", {})
     counter, milliseconds = read(row, "nb_cfg", 0), read(row, "nb_cfg_timestamp", 0)
     if before and not observer.pinged and _is_only_an_answer(row, chassis, before, read):
@@ -139,7 +146,7 @@ def join_rows(
         controller = observer.controller(
             name, old.type, old.description, counter, milliseconds, old
         )
-        return Node(controller, row, *before[2:])
+        return ChassisEntry(controller, row, *before[2:])
     if chassis is None:
         host = chassis_name = DELETED_CHASSIS
         options, descriptions = {}, private_ids
@@ -157,26 +164,26 @@ def join_rows(
         milliseconds,
         before.controller if before else None,
     )
-    formers = {helper.id: helper for helper in before.unlisted + before.helpers} if before else {}
-    helpers: list[Member] = []
-    unlisted: list[Member] = []
+    known = (*before.expected, *before.unlisted, *before.python_agents) if before else ()
+    formers = {state.id: state for state in known}
+    python_agents: list[AgentState] = []
+    unlisted: list[AgentState] = []
     for kind, keys in PYTHON_AGENTS.items():
         if key := private_ids.get(keys.id):
             text, answer = descriptions.get(keys.description, ""), private_ids.get(keys.counter)
             # A Neutron agent, which comes first, is listed in place of the metadata agent.
-            group = unlisted if helpers and kind is AgentType.METADATA else helpers
-            group.append(observer.helper(key, kind, text, answer, controller, formers.get(key)))
-    if before and observer.nb_cfg is not None and (before.unlisted or _is_new(row, before)):
-        unlisted += _missing(
-            formers, helpers + unlisted, _is_new(row, before), private_ids, observer
-        )
-    ids = tuple({member.id: None for member in (controller, *helpers, *unlisted) if member.id})
-    return Node(
+            group = unlisted if python_agents and kind is AgentType.METADATA else python_agents
+            former = formers.get(key)
+            group.append(observer.python_agent(key, kind, text, answer, controller, former))
+    expected = (each for each in known if PYTHON_AGENTS[each.type].id not in private_ids)
+    ids = tuple({state.id: None for state in (controller, *python_agents, *unlisted) if state.id})
+    return ChassisEntry(
         controller,
         row,
-        tuple(helpers),
+        tuple(python_agents),
         tuple(unlisted),
         ids,
+        () if observer.nb_cfg is None else tuple(expected),
         chassis,
         host,
         name if chassis_name == name else chassis_name,  # one string, not two
@@ -186,7 +193,9 @@ def join_rows(
     )
 
 
-def _is_only_an_answer(row: SourceRow, chassis: SourceRow, before: Node, read: Read) -> bool:
+def _is_only_an_answer(
+    row: SourceRow, chassis: SourceRow, before: ChassisEntry, read: Read
+) -> bool:
     """Whether all but the controller's counter and time are as before: the usual update.
 
     Our own rows share what has not changed, so identity tells. An application's never do.
@@ -198,34 +207,8 @@ def _is_only_an_answer(row: SourceRow, chassis: SourceRow, before: Node, read: R
         and read(row, "external_ids", {}) is read(old, "external_ids", {})
         and row.uuid is old.uuid
         and row.name == old.name
-        and not before.controller.starting  # or else its helpers may be waiting for a heartbeat
+        and not before.controller.starting  # or else Python agents may await its heartbeat
     )
-
-
-def _is_new(row: SourceRow, before: Node) -> bool:
-    return row.uuid is not before.private_row.uuid and row.uuid != before.private_row.uuid
-
-
-def _missing(
-    formers: Mapping[str, Member],
-    present: list[Member],
-    row_is_new: bool,
-    private_ids: Mapping[str, str],
-    observer: Observer,
-) -> Iterator[Member]:
-    """A restarted controller makes a new row, in which its Python agents register again later.
-
-    We keep them in mind until then, or until another comes to do the job, so that one which was
-    down does not come up by merely registering.
-    """
-    ids = {member.id for member in present}
-    jobs = {member.type is AgentType.VPN for member in present if member.id not in formers}
-    for key, old in formers.items():
-        is_succeeded = (old.type is AgentType.VPN) in jobs
-        if (row_is_new or old.missing) and key not in ids and not is_succeeded:
-            answer = private_ids.get(PYTHON_AGENTS[old.type].counter)
-            member = observer.helper(key, old.type, old.description, answer, old, old)
-            yield member._replace(missing=True)
 
 
 def is_set(options: Mapping[str, str], name: str) -> bool:

@@ -11,7 +11,7 @@ from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._follow.updates import Update
 from rwcache.ovn._site.announcements import DELETE_AGENT
 from rwcache.ovn._site.health import Health
-from rwcache.ovn._site.nodes import TABLES, Nodes
+from rwcache.ovn._site.roster import TABLES, Roster
 
 ANSWERS_OPTION = "enable_chassis_nb_cfg_update"
 
@@ -26,7 +26,7 @@ class AgentSource:
 
     def __init__(self, down_after: float) -> None:
         self.down_after = down_after
-        self.nodes = Nodes(down_after)
+        self.roster = Roster(down_after)
         self.answers_off = False
         self._pinged_at: float | None = None  # by the monotonic clock
         self.has_seen_a_ping = False  # or else that time is an estimate
@@ -35,15 +35,15 @@ class AgentSource:
         self, tables: Tables, changed: Mapping[str, Collection[UUID]], reload: bool
     ) -> Update[Agent]:
         """Return the agents that have changed, or after a reload all of them."""
-        nb_cfg = last = self.nodes.nb_cfg
+        nb_cfg = last = self.roster.nb_cfg
         deleted = None
         if reload or changed["SB_Global"]:
             nb_cfg, deleted = self._read_global(tables)
             if last not in (None, nb_cfg):
                 self._pinged_at, self.has_seen_a_ping = time.monotonic(), True
-        before, after = self.nodes.refresh(tables, changed, reload, nb_cfg)
+        before, after = self.roster.refresh(tables, changed, reload, nb_cfg)
         if deleted:
-            self.nodes.forget(deleted)
+            self.roster.forget(deleted)
         if self._pinged_at is None:
             age = self.ping_age()
             self._pinged_at = time.monotonic() - (0 if age == math.inf else age)
@@ -51,20 +51,20 @@ class AgentSource:
         # A remote chassis is not ours to judge: ovn-northd does not wait for it either.
         changes: dict[str, Agent | None] = {}
         new = set()
-        for key, node in after.items():
+        for key, entry in after.items():
             old = before[key]
-            if node is None or node.remote:
+            if entry is None or entry.remote:
                 if old is not None and not old.remote:
                     changes[key] = None
             elif old is None or old.remote:
-                changes[key] = node.agent(node.member(key))
+                changes[key] = entry.agent(entry.state(key))
                 new.add(key)
-            elif reload or node.differs(old, key):
-                changes[key] = node.agent(node.member(key))
+            elif reload or entry.differs(old, key):
+                changes[key] = entry.agent(entry.state(key))
         return Update(changes, new)
 
     def health(self) -> Health:
-        return self.nodes.health()
+        return self.roster.health()
 
     def unpinged_for(self) -> float | None:
         """Return the seconds since the last ping, or if nothing tells, since the first load."""
@@ -77,8 +77,10 @@ class AgentSource:
         """
         if self.has_seen_a_ping:
             return self.unpinged_for() or 0.0
-        controllers = (node.controller for node in self.nodes.local())
-        answers = [c.heard_at for c in controllers if c.counter == self.nodes.nb_cfg and c.heard_at]
+        controllers = (entry.controller for entry in self.roster.local())
+        answers = [
+            c.heard_at for c in controllers if c.counter == self.roster.nb_cfg and c.heard_at
+        ]
         return max(time.time() - statistics.median(answers), 0) if answers else math.inf
 
     def _read_global(self, tables: Tables) -> tuple[int, str | None]:

@@ -14,8 +14,8 @@ _LAST_MILLISECOND = 253_402_300_799_000  # a datetime ends with the year 9999
 _CLOCK_SLACK = 5.0  # by which a host's clock may be ahead of ours, and still be believed
 
 
-class Member(NamedTuple):
-    """What sets one agent of a node apart from the others."""
+class AgentState(NamedTuple):
+    """What sets one agent of an entry apart from the others."""
 
     id: str
     type: AgentType
@@ -26,7 +26,6 @@ class Member(NamedTuple):
     starting: bool  # it has registered, and has not answered since
     reached: int  # the last ping that it counts as having answered
     deadline: float  # when it goes down, unless it answers
-    missing: bool = False  # it went with its row, and is not in the row that has replaced it
 
     def missed(self, nb_cfg: int) -> int | None:
         """Return how many pings it has not answered, or None if its counter does not tell."""
@@ -54,8 +53,8 @@ class Observer(NamedTuple):
         description: str,
         counter: int,
         milliseconds: int,
-        former: Member | None,
-    ) -> Member:
+        former: AgentState | None,
+    ) -> AgentState:
         heartbeat = heard_at = parse_heartbeat(milliseconds)
         if former is not None and former.heartbeat == heartbeat:
             heard_at = former.heard_at
@@ -65,22 +64,24 @@ class Observer(NamedTuple):
         starting = counter == 0 and heartbeat is None
         moved = former is None or former.counter != counter or former.heartbeat != heartbeat
         standing = self._judge(former, moved, starting, counter, heard_at)
-        return Member(name, kind, description, counter, heartbeat, heard_at, starting, *standing)
+        return AgentState(
+            name, kind, description, counter, heartbeat, heard_at, starting, *standing
+        )
 
-    def helper(
+    def python_agent(
         self,
         agent_id: str,
         kind: AgentType,
         description: str,
         counter_text: str | None,
-        controller: Member,
-        former: Member | None,
-    ) -> Member:
+        controller: AgentState,
+        former: AgentState | None,
+    ) -> AgentState:
         """A Python agent borrows the controller's heartbeat, as of when its counter last moved."""
         starting = counter_text is None
         counter = 0 if counter_text is None else _counter(counter_text, agent_id, former)
         if counter is None:
-            return Member(agent_id, kind, description, None, *_beat(former), False, 0, EXPIRED)
+            return AgentState(agent_id, kind, description, None, *_beat(former), False, 0, EXPIRED)
         moved = former is None or former.counter != counter or former.starting != starting
         # After a burst of pings its answers land in any order, and the last may be an old one. So
         # whatever we see it write stands for the latest ping. A VPN agent registers with a 0.
@@ -93,13 +94,13 @@ class Observer(NamedTuple):
             lender = controller if moved or (starting and former.heartbeat is None) else former
         heartbeat, heard_at = _beat(lender)
         standing = self._judge(former, moved, starting, reached, heard_at)
-        return Member(
+        return AgentState(
             agent_id, kind, description, counter, heartbeat, heard_at, starting, *standing
         )
 
     def _judge(
         self,
-        former: Member | None,
+        former: AgentState | None,
         moved: bool,
         starting: bool,
         reached: int,
@@ -123,13 +124,13 @@ class Observer(NamedTuple):
                 deadline = max(deadline, self.now + (self.down_after if starting else to_answer))
         return reached, deadline
 
-    def _is_restored(self, former: Member, heard_at: float | None) -> bool:
+    def _is_restored(self, former: AgentState, heard_at: float | None) -> bool:
         """Whether its heartbeat has gone back, to a time too long ago to be that of an answer."""
         limit = min(former.heard_at or 0, self.now - self.down_after)
         return heard_at is not None and heard_at < limit
 
 
-def _beat(lender: Member | None) -> tuple[float | None, float | None]:
+def _beat(lender: AgentState | None) -> tuple[float | None, float | None]:
     return (None, None) if lender is None else (lender.heartbeat, lender.heard_at)
 
 
@@ -144,7 +145,7 @@ def parse_counter(text: str) -> int | None:
         return None
 
 
-def _counter(text: str, agent_id: str, former: Member | None) -> int | None:
+def _counter(text: str, agent_id: str, former: AgentState | None) -> int | None:
     counter = parse_counter(text)
     if counter is None and (former is None or former.counter is not None):
         LOG.warning("Agent %r counts as down: its counter is %.50r", agent_id, text)
