@@ -89,15 +89,19 @@ def _cost_of_a_look(lab: Sandbox, site: ovn.Site, work: str) -> Row:
 
 
 def _longest_stall(lab: Sandbox, work: str, task: Callable[[], object]) -> Row:
-    """Another client sends echoes meanwhile, which wait for whatever the server is doing."""
-    waits, done = [0.0], threading.Event()
+    """Another client sends echoes meanwhile, which wait for whatever the server is doing.
+
+    On a crowded machine they also wait for a processor, so we note the server's own time too.
+    """
+    waits, busy, done = [0.0], [0.0], threading.Event()
 
     def keep_asking() -> None:
         with jsonrpc.Client(parse_remote(lab.sb)[0], PATIENCE) as client:
             while not done.wait(_ECHO_PAUSE):
-                start = time.perf_counter()
+                start, used = time.perf_counter(), _server_time(lab)
                 client.call("echo")
                 waits.append(time.perf_counter() - start)
+                busy.append(_server_time(lab) - used)
 
     asking, start = threading.Thread(target=keep_asking), time.perf_counter()
     asking.start()
@@ -106,8 +110,8 @@ def _longest_stall(lab: Sandbox, work: str, task: Callable[[], object]) -> Row:
     finally:
         done.set()
         asking.join()
-    took = duration(time.perf_counter() - start)
-    return Row(work, "", f"others wait {duration(max(waits))} at most; {took} in all")
+    took, waited, used = map(duration, (time.perf_counter() - start, max(waits), max(busy)))
+    return Row(work, "", f"takes {took}; longest stall {waited}, or {used} of processor")
 
 
 def _stall_of(lab: Sandbox, state: str, expected: str, *words: str) -> Row:
@@ -141,7 +145,7 @@ def _outage(lab: Sandbox, cloud: Cloud) -> Iterator[Row]:
         with _exporter(lab, b'kind="stranded"'):
             pass
 
-    half, dead = cloud.hosts[: (len(cloud.hosts) + 1) // 2], "half of the hosts dead"
+    half, dead = cloud.hosts[: (len(cloud.hosts) + 1) // 2], "half dead"
     gateway = half[0]["name"]
     cloud.kill(half)
     yield _longest_stall(lab, f"{dead}: exporter", start_an_exporter)
@@ -178,6 +182,6 @@ if __name__ == "__main__":
     add("--chassis", type=within(int, 50_000), default=10_000, help="with two agents each")
     add("--ports", type=within(int, 1_000_000), default=200_000, help="port bindings")
     add("--routers", type=within(int, 30_000), default=10_000, help="with three ports each")
-    add("--scrapes", type=within(int, 1000), default=5, help="to time")
+    add("--scrapes", type=within(int, 1000), default=3, help="to time")
     add("--baseline", type=checkout, metavar="CHECKOUT", help="another version, to time too")
     run(parser, main)

@@ -13,6 +13,7 @@ from rwcache.ovn.sandbox._operations import Operation, change, insert, ovsdb_map
 
 _ON_A_SWITCH = 20  # VMs
 _CANDIDATES = 3  # gateways for each router
+_FEATURES = 15  # that a real controller lists in its chassis, and that every site has to load
 _AT_ONCE = 500  # switches or routers in one transaction
 
 
@@ -21,6 +22,8 @@ class Cloud:
 
     def __init__(self, lab: Sandbox) -> None:
         self._lab = lab
+        settings = {f"ovn-some-feature-{number}": "true" for number in range(_FEATURES)}
+        lab.transact(change("Chassis", set_keys("other_config", settings)))
         self._keys = itertools.count(1)
         self.hosts = sorted(rows_of(lab.sb, "Chassis", "name", "hostname"), key=lambda r: r["name"])
         self._private = {r["name"]: r["_uuid"] for r in rows_of(lab.sb, "Chassis_Private", "name")}
