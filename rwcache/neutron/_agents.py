@@ -8,7 +8,7 @@ from neutron.plugins.ml2.drivers.ovn.agent import neutron_agent
 from rwcache._agents.agent import AgentType, api_timestamp
 from rwcache.neutron._check import INDEXED_TYPES
 from rwcache.neutron._records import Record
-from rwcache.neutron._source import Source
+from rwcache.neutron._source import RecordSource
 
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 
@@ -19,10 +19,10 @@ class NeutronAgent:
     def __init_subclass__(cls) -> None:
         """Neutron's own hook would file the subclass in its table of types."""
 
-    def __new__(cls, source: Source, record: Record) -> Self:
+    def __new__(cls, source: RecordSource, record: Record) -> Self:
         return object.__new__(cls)
 
-    def __init__(self, source: Source, record: Record) -> None:
+    def __init__(self, source: RecordSource, record: Record) -> None:
         self._source = source
         self.record = record
         self.updated_at = record.details.heartbeat_at or _EPOCH
@@ -89,7 +89,7 @@ class NeutronAgent:
         return f"<{type(self).__name__} {self.agent_id!r} on {self.record.details.host!r}>"
 
 
-def wrap(source: Source, record: Record) -> NeutronAgent:
+def wrap(source: RecordSource, record: Record) -> NeutronAgent:
     return _CLASSES[record.details.type](source, record)
 
 

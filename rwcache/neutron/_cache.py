@@ -11,7 +11,7 @@ from rwcache import AgentType
 from rwcache.neutron import _check, _filters, _internals
 from rwcache.neutron._agents import NeutronAgent, wrap
 from rwcache.neutron._records import Record, python_agent_of
-from rwcache.neutron._source import Source
+from rwcache.neutron._source import RecordSource
 
 # This module is imported before the singleton is replaced.
 _STOCK_SINGLETON = neutron_agent.AgentCache
@@ -39,7 +39,7 @@ class AgentCache:
     def __init__(self, driver: Any = None) -> None:
         if driver is None:
             raise ValueError("the first AgentCache() needs the mechanism driver")
-        self._source = Source(driver)
+        self._source = RecordSource(driver)
         self._others = _StockCache(driver)
 
     @property
@@ -110,7 +110,7 @@ class AgentCache:
 
 
 class _AgentsById(Mapping[str, NeutronAgent]):
-    def __init__(self, cache: AgentCache, source: Source, others: Any) -> None:
+    def __init__(self, cache: AgentCache, source: RecordSource, others: Any) -> None:
         self._cache = cache
         self._source = source
         self._others = others

@@ -11,7 +11,7 @@ from rwcache.ovn._site.roster import TABLES, Roster
 from rwcache.ovn._site.rows import Changes, ChassisEntry
 
 
-class _Source:
+class _ChassisSource:
     table_names = TABLES
 
     def __init__(self, roster: Roster) -> None:
@@ -34,4 +34,4 @@ class Feed(Follower):
             for update in batch.updates.values():
                 apply(update.changes)
 
-        super().__init__(connection, {"entries": _Source(self.roster)}, write)
+        super().__init__(connection, {"entries": _ChassisSource(self.roster)}, write)

@@ -58,7 +58,7 @@ class Records:
                 "chassis_name": operator.attrgetter("details.chassis_name"),
             }
         )
-        self.fed = False  # once a feed has taken over, Neutron's events write nothing
+        self.fed = False  # once a feed has taken over, the rows of events are not stored
         self.loading = False  # the feed's first batch is still to come
         self._keep_removed = True
 

@@ -17,7 +17,7 @@ from rwcache.ovn._client.link import connection_of
 _FEED_PATIENCE = 10.0
 
 
-class Source:
+class RecordSource:
     """Follows the driver's Southbound IDL as soon as the driver has one.
 
     Until then, and in tools that never get that far, the records are made from the rows that
