@@ -67,7 +67,7 @@ class Site(Service):
         return self._tables
 
     def status(self) -> Status:
-        """Return a `Status`. This never waits, and works in any state."""
+        """Return a `Status`. This waits for no server or reader, and works in any state."""
         is_open = not (self._feed.is_closed or self._feed.is_forked)
         return self._pings.describe(self._tables.status(), is_open)
 

@@ -65,11 +65,14 @@ def test_a_check_that_pings_finds_a_dead_agent(lab, agents):
     agents.kill(dead)
     with ovn.connect(lab.sb, lab.nb, down_after=1) as site:
         until(lambda: not site.agents[dead].alive)
-    done = run(lab, "check", "--ping", "--timeout=4", "--down-after=2")
-    assert (done.returncode, f"1 of 2 agents down: {dead}" in done.stdout) == (2, True), done.stdout
+    done = run(lab, "check", "--ping", "--timeout=4", "--down-after=2", "--verbose")
+    assert done.returncode == 1, done.stdout  # a warning, since the host runs no port
+    assert (
+        "1 of 2 agents down" in done.stdout and "has a metadata agent that is down" in done.stdout
+    )
 
 
-def test_a_controllers_restart_hides_no_dead_agent_and_harms_no_live_one(lab, agents):
+def test_a_controllers_restart_revives_no_dead_agent_and_harms_no_live_one(lab, agents):
     controllers = [lab.start_controller(name) for name in ("sick", "well")]
     dead, live = agents.start_metadata("sick"), agents.start_metadata("well")
     agents.kill(dead)
@@ -82,7 +85,7 @@ def test_a_controllers_restart_hides_no_dead_agent_and_harms_no_live_one(lab, ag
         nb_cfg = site.status().nb_cfg
         until(lambda: live in site.agents and site.agents[live].nb_cfg > nb_cfg)
         until(lambda: len(site.agents) == 3)
-        assert unlisted(site) == {dead: False}
+        assert dead not in site.agents and unlisted(site) == {}
     assert set(events.queue) <= {dead}
 
 
