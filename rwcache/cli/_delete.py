@@ -13,6 +13,7 @@ def delete(arguments: Namespace) -> int:
     with _settings.resolve(arguments).connect() as site:
         look = admin_of(site).look(arguments.ids)
         judgment, status = look.judgment, 0
+        left_behind: set[str] = set()  # the names that ports or routers may still ask for
         for key in arguments.ids:
             if (reason := judgment.why_in_use(key)) and not arguments.force:
                 _output.note(f"keeping {key}: {reason}; --force deletes it anyway")
@@ -28,6 +29,7 @@ def delete(arguments: Namespace) -> int:
             if key in judgment.chassis:
                 if carried := words.carried(judgment.impact_of(key)):
                     _output.note(f"{key} {'carries' if arguments.dry_run else 'carried'} {carried}")
+                    left_behind |= {key, judgment.host_of(key)}
             elif not found:
                 is_explained = any([_say_what_remains(key, look), _suggest_ids(key, look)])
                 if not (is_explained or arguments.dry_run):
@@ -35,6 +37,10 @@ def delete(arguments: Namespace) -> int:
                         "Neutron and any exporter forget only an agent or a host with exactly the "
                         f"name {key!r}; an alert has that name in its label `host`"
                     )
+        if left_behind and not arguments.dry_run:
+            look = admin_of(site).look(())
+            for name in sorted(left_behind):
+                _say_what_remains(name, look)
     return status
 
 

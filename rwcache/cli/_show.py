@@ -43,10 +43,8 @@ def show(arguments: Namespace) -> int:
     judgment = facts.look.judgment
     guess = "" if judgment.chassis.keys() & names else _routers_of_unknown_hosts(judgment, names)
     if not names:
-        unknown = (
-            f"no host, chassis or agent is called {arguments.name!r}, and no port asks for one"
-        )
-        raise ValueError(f"{unknown}; {guess}" if guess else unknown)
+        unknown = f"no host, chassis or agent is called {arguments.name!r}, and no port asks for"
+        raise ValueError(f"{unknown} one; {guess or 'an empty host that stops leaves no trace'}")
     notes = list(filter(None, (guess, northbound_problem, *faults)))
     if arguments.format == "json":
         chassis = [_fields(name, facts) for name in names]
@@ -181,6 +179,7 @@ def _lines(name: str, facts: _Facts) -> Iterator[str]:
     yield from _section("Gateways", _roles(impact.gateways, judgment))
     yield from _section("External", _roles(impact.external_ports, judgment))
     if chassis is None:
+        yield from _section("Removal", [_removal(name, judgment)] if agents else [])
         return
     if chassis.bridge_mappings or impact.missing_networks or impact.unmapped_external_ports:
         lacked = [each for each in sorted(facts.look.networks) if chassis.missing([each])]
@@ -189,10 +188,14 @@ def _lines(name: str, facts: _Facts) -> Iterator[str]:
     yield from _section("Addresses", [f"{a.ip} ({a.type})" for a in facts.addresses.get(name, ())])
     yield from _section("Conflicts", list(map(_rival, _rivals(name, facts))))
     if chassis.kind == "local" and name not in judgment.live:
-        force = ["--force"] * bool(judgment.why_in_use(name))
-        command = shlex.join(["rwcache", "delete", *force, *["--"] * name.startswith("-"), name])
-        advice = f"if the host is retired or has been reinstalled, run: {command}"
-        yield from _section("Removal", ["no other chassis can register with its address", advice])
+        harm = "no other chassis can register with its address"
+        yield from _section("Removal", [harm, _removal(name, judgment)])
+
+
+def _removal(name: str, judgment: Judgment) -> str:
+    force = ["--force"] * bool(judgment.why_in_use(name))
+    command = shlex.join(["rwcache", "delete", *force, *["--"] * name.startswith("-"), name])
+    return f"if the host is retired or has been reinstalled, run: {command}"
 
 
 def _section(heading: str, lines: list[str]) -> Iterator[str]:

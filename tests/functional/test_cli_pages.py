@@ -13,6 +13,7 @@ from tests.functional.command import binding, rwcache, samples, set_northbound_c
 from tests.functional.helpers import (
     METADATA_COUNTER,
     chassis_uuid,
+    delete_row,
     insert,
     named,
     proxy,
@@ -198,6 +199,42 @@ def test_a_stopped_host_whose_vm_is_shut_off_is_a_warning_and_delete_names_the_p
     agree(lab, "WARNING", {"node-1.test": "gone"})
     told = run(lab, "delete", "node-1").stderr
     assert "node-1.test stays in trouble while it is asked for by 1 port (vm)" in told
+
+
+def test_deleting_a_dead_chassis_names_the_port_that_keeps_its_page_going(lab):
+    lab.add_chassis("hv", host="node-1.test", **DEAD)
+    add_vm(lab, "vm", "hv", "node-1.test")
+    assert "stays in trouble" not in run(lab, "delete", "hv", "--force", "--dry-run").stderr
+    told = run(lab, "delete", "hv", "--force").stderr
+    assert "node-1.test stays in trouble while it is asked for by 1 port (vm)" in told
+    agree(lab, "CRITICAL", {"node-1.test": "stranded"})
+
+
+def test_the_step_that_show_names_ends_the_warning_of_a_private_row_that_is_left(lab):
+    lab.add_chassis("hv")
+    lab.transact(delete_row("Chassis", "hv"))
+    agree(lab, "WARNING", {"hv": "down"})
+    assert run(lab, "show", "hv").stdout.endswith("run: rwcache delete hv\n")
+    run(lab, "delete", "hv")
+    agree(lab, "OK", {})
+
+
+def test_show_tells_why_it_does_not_know_an_empty_host_that_the_exporter_misses(lab):
+    assert "an empty host that stops leaves no trace" in run(lab, "show", "hv").stderr
+
+
+@pytest.mark.parametrize("is_router", [True, False])
+def test_show_knows_a_stopped_standby_of_a_dead_gateway(lab, is_router):
+    for name in ("active", "standby"):
+        lab.add_chassis(name, **MAPPED)
+    if is_router:
+        lab.add_router("edge", ["active", "standby"])
+    else:
+        add_external_port(lab, "physnet1", "active", "standby")
+        claim(lab, "vf", "active")
+    lab.remove_chassis("standby")
+    lab.update_chassis("active", **DEAD)
+    agree(lab, "CRITICAL", {"active": "stranded", "standby": "stranded"})
 
 
 def test_delete_does_not_claim_that_a_short_name_ends_an_alert(lab):

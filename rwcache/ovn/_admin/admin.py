@@ -101,11 +101,12 @@ class Admin:
             departed = {name: entry.host for name, entry in health.departed.items()}
             records = Records(chassis, down, (), departed, time.time())
             fetcher = fetch.Fetcher(reader, chassis)
+            ailing = {agent.chassis for agent in down}
+            hosts = {each.uuid for each in chassis if each.name in ailing or each.is_leftover}
             if about is None:
-                ailing = {agent.chassis for agent in down}
-                hosts = {each.uuid for each in chassis if each.name in ailing or each.is_leftover}
                 fetcher.pick_cut_off(records.live().values())
             else:
+                fetcher.pick_held(hosts)
                 named = {each.host for each in chassis if each.name in about}
                 hosts = {each.uuid for each in chassis if each.host in named}
                 fetcher.pick_waiting(hosts)

@@ -95,6 +95,12 @@ class Fetcher:
         in_a_group = ["ha_chassis_group", "!=", NOTHING]
         self._pick(reader.among(PORTS, "ha_chassis_group", groups, in_a_group))
 
+    def pick_held(self, hosts: Collection[UUID]) -> None:
+        """The routers and external ports of these hosts, which may ask for one that has gone."""
+        self._pick(row for row in self._gateways if row.chassis in hosts)
+        external = self._reader.ports("chassis", _BOUND, _is(EXTERNAL)) if hosts else ()
+        self._pick(row for row in external if row.chassis in hosts)
+
     def pick_unbound(self) -> None:
         """All but the VMs that are merely shut off."""
         reader = self._reader
