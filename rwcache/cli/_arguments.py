@@ -19,7 +19,7 @@ class UsageError(ValueError):
         self.program = program
 
 
-class _Parser(argparse.ArgumentParser):
+class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message, self.prog)
 
@@ -52,15 +52,15 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     return arguments
 
 
-def _parser() -> _Parser:
-    top = _Parser(
+def _parser() -> Parser:
+    top = Parser(
         prog="rwcache", description="List, watch and manage OVN agents.", allow_abbrev=False
     )
     _add_connection(top, "config_before")
     _add_version(top)
     commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str) -> _Parser:
+    def command(name: str, summary: str) -> Parser:
         parser = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if name != "sandbox":
             _add_connection(parser, "config_after", short_certificate=name != "check")
@@ -119,11 +119,11 @@ def _parser() -> _Parser:
     return top
 
 
-def _add_version(parser: _Parser) -> None:
+def _add_version(parser: Parser) -> None:
     parser.add_argument("-V", "--version", action="version", version=f"rwcache {__version__}")
 
 
-def _add_connection(parser: _Parser, config: str, *, short_certificate: bool = True) -> None:
+def _add_connection(parser: Parser, config: str, *, short_certificate: bool = True) -> None:
     """These flags can stand on either side of the subcommand, whose values replace the others.
 
     So they have no defaults here, and each side collects its config files under its own name.
@@ -171,7 +171,7 @@ def _add_connection(parser: _Parser, config: str, *, short_certificate: bool = T
     add("-C", "--ca-cert", metavar="FILE", help="for ssl: remotes")
 
 
-def _add_filters(parser: _Parser) -> None:
+def _add_filters(parser: Parser) -> None:
     add = parser.add_argument
     add(
         "-H",
@@ -189,7 +189,7 @@ def _add_filters(parser: _Parser) -> None:
     add("--zone", action="append", help="only this availability zone; may be repeated")
 
 
-def _add_agents(parser: _Parser) -> None:
+def _add_agents(parser: Parser) -> None:
     add = parser.add_argument
     add("--format", choices=("table", "json", "csv"), default="table")
     add("--long", action="store_true", help="add the counter, pings behind, chassis and mappings")
@@ -201,7 +201,7 @@ def _add_agents(parser: _Parser) -> None:
     add("--check", action="store_true", help="exit with 1 if a match is down, or there is none")
 
 
-def _add_check(parser: _Parser) -> None:
+def _add_check(parser: Parser) -> None:
     _add_filters(parser)
     add = parser.add_argument
     add("--ping", action="store_true", help="ping first if one is due, and wait for the answers")
@@ -250,7 +250,7 @@ def _add_check(parser: _Parser) -> None:
     )
 
 
-def _add_exporter(parser: _Parser) -> None:
+def _add_exporter(parser: Parser) -> None:
     add = parser.add_argument
     add(
         "--listen",

@@ -206,10 +206,6 @@ def _details(judgment: Judgment) -> Iterator[str]:
 
 def _refuse_confused_thresholds(arguments: Namespace) -> None:
     warning, critical = arguments.warning, arguments.critical
-    if (
-        warning
-        and critical
-        and warning.is_percentage == critical.is_percentage
-        and warning > critical
-    ):
+    are_alike = warning and critical and warning.is_percentage == critical.is_percentage
+    if are_alike and warning > critical:
         raise ValueError("--warning is above --critical, so it would never apply")

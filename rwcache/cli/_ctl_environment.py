@@ -1,22 +1,16 @@
 """Reads our settings from the environment variables that ovn-sbctl and ovn-nbctl read."""
 
-import argparse
 import os
 import shlex
-from typing import NoReturn
 
+from rwcache.cli._arguments import Parser
 from rwcache.cli._neutron_files import Database
-
-
-class _Parser(argparse.ArgumentParser):
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(message)
 
 
 def read(side: str) -> Database:
     """`side` is "SB" or "NB". Options that say nothing of the connection are ignored."""
     variable = f"OVN_{side}CTL_OPTIONS"
-    parser = _Parser(add_help=False)
+    parser = Parser(add_help=False)
     parser.add_argument("--db", default=os.environ.get(f"OVN_{side}_DB"))
     parser.add_argument("-p", "--private-key")
     parser.add_argument("-c", "--certificate")

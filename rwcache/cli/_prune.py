@@ -65,7 +65,7 @@ def _list(candidates: list[Candidate], nb_cfg: int) -> None:
         controller = candidate.entry.controller
         beat = datetime.datetime.fromtimestamp(controller.heartbeat or 0, datetime.UTC)
         pings = str(behind(controller.counter or 0, nb_cfg))
-        ids = " ".join(candidate.ids)
+        ids = " ".join(candidate.entry.ids)
         return controller.id, candidate.entry.host, f"{beat:%Y-%m-%d %H:%M:%S}", pings, ids
 
     _output.write_table(_HEADINGS, map(line, candidates))
@@ -90,7 +90,7 @@ def _remove(admin: Admin, settings: Settings, pruner: Pruner, candidates: list[C
 
 def _carry_out(removal: RemoveChassis, candidate: Candidate, admin: Admin) -> bool:
     name = candidate.entry.controller.id
-    remedy = f"run `rwcache delete` for {', '.join(candidate.ids)}"
+    remedy = f"run `rwcache delete` for {', '.join(candidate.entry.ids)}"
     try:
         admin.southbound.execute(removal)
     except OutdatedError:
@@ -101,7 +101,7 @@ def _carry_out(removal: RemoveChassis, candidate: Candidate, admin: Admin) -> bo
         _output.note(f"{name} may be gone without Neutron knowing; if it is gone, {remedy}")
         raise
     try:
-        admin.southbound.announce_deletions(candidate.ids)
+        admin.southbound.announce_deletions(candidate.entry.ids)
     except (ovn.OvnError, KeyboardInterrupt):
         _output.note(f"{name} is gone, but Neutron may not know: {remedy}")
         raise

@@ -106,11 +106,9 @@ class Site(Service):
         if not force:
             self._lifetime.check_open()
             self._southbound.catch_up()
-            admin = admin_of(self)
-            judgment = admin.look([agent_id]).judgment
-            if reason := judgment.why_in_use(agent_id):
+            reason, command.bindings = admin_of(self).use_of(agent_id)
+            if reason:
                 raise InUseError(f"{agent_id} was not deleted: {reason}; force=True deletes it")
-            command.bindings = admin.removal_guard(judgment, agent_id)
         found = self._change(command)
         # Even with no rows: Neutron lists a vanished agent until it is told otherwise.
         self._southbound.announce_deletions((agent_id, *command.companions))

@@ -59,16 +59,15 @@ class Admin:
         self, status: Callable[[], Status], source: AgentSource, pings: Pings, sb: Southbound
     ) -> None:
         self.status = status
-        self.health = source.health
+        self.health = source.roster.health
         self.pings = pings
         self.southbound = sb
 
     def faults(self, northd_patience: float = NORTHD_TIME, *, wait: bool = False) -> Faults:
         """A site that has just connected must `wait` to see whether ovn-northd is only busy."""
-        northd = self.pings.northd
-        if wait and northd:
-            northd.wait(northd_patience)
-        status, health = self.status(), self.health()
+        if wait:
+            self.pings.northd_stalls(northd_patience)
+        status, health, northd = self.status(), self.health(), self.pings.northd
         faults = Faults("", "", "", ANSWERS_OFF if status.answers_off else "", "")
         if not status.connected:
             faults = faults._replace(southbound=f"lost {status.remote}: {status.problem}")
@@ -118,12 +117,13 @@ class Admin:
         networks = {name for each in fetcher.networks.values() for name in each}
         return Look(judgment, health, {agent.id for agent in down}, networks, datapaths, start)
 
-    def removal_guard(self, judgment: Judgment, name: str) -> list[list[Json]]:
-        """Return the queries that must still find no port when this chassis is deleted."""
-        if name not in judgment.chassis:
-            return []
+    def use_of(self, name: str) -> tuple[str, list[list[Json]]]:
+        """Return why a chassis must stay, or else the queries that must find no port as it goes."""
+        judgment = self.look([name]).judgment
+        if (reason := judgment.why_in_use(name)) or name not in judgment.chassis:
+            return reason, []
         with self.southbound.reader() as reader:
-            return fetch.workload_queries(reader, judgment.chassis[name])
+            return "", fetch.workload_queries(reader, judgment.chassis[name])
 
     def hosts(self) -> dict[str, str]:
         """Return the host of each chassis, by its name."""

@@ -3,19 +3,11 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from rwcache.ovn._client.changes import (
-    Change,
-    delete_ids,
-    expect,
-    map_of,
-    on_row,
-    unchanged,
-    uuid_of,
-)
+from rwcache.ovn._client.changes import delete_ids, expect, map_of, on_row, unchanged, uuid_of
 from rwcache.ovn._client.python_ovs import tables_of_idl
 from rwcache.ovn._client.tables import SourceRow, Tables
 from rwcache.ovn._client.values import Json
-from rwcache.ovn._site.commands import AgentCommand, change_ids
+from rwcache.ovn._site.commands import AgentCommand, Fixed, change_ids
 from rwcache.ovn._site.rows import PYTHON_AGENTS, REMOTE_OPTION, ChassisEntry
 from rwcache.ovn._site.source import ANSWERS_OPTION
 from rwcache.ovn.errors import OperationError
@@ -52,7 +44,7 @@ def _raise_if_outdated(txn: Any) -> None:
         raise OperationError(f"lost {tables.remote()} before it had answered")
 
 
-class RemoveChassis(Change):
+class RemoveChassis(Fixed):
     """Raises OutdatedError unless its agents are still as silent as given, and could answer.
 
     None of the queries in `bindings` may find a port. A look at our own copy of the tables would
@@ -60,13 +52,12 @@ class RemoveChassis(Change):
     """
 
     def __init__(self, entry: ChassisEntry, bindings: Iterable[list[Json]]) -> None:
-        super().__init__()
         private, chassis = entry.private_row, entry.chassis_row
         seen = {name: getattr(private, name) for name in ("name", "nb_cfg", "nb_cfg_timestamp")}
         link = ["set", [] if chassis is None else [uuid_of(chassis)]]
         ids = map_of(private.external_ids)
         same_name = [{"_uuid": each} for each in link[1]]
-        self._operations = [
+        operations = [
             *_not_switched("SB_Global", "options", ANSWERS_OPTION, "false"),
             unchanged("Chassis_Private", private, **seen, chassis=link, external_ids=ids),
             expect("Chassis", [["name", "==", private.name]], ["_uuid"], same_name),
@@ -76,14 +67,12 @@ class RemoveChassis(Change):
         ]
         if chassis is not None:
             itself = ["_uuid", "==", uuid_of(chassis)]
-            self._operations += [
+            operations += [
                 unchanged("Chassis", chassis, hostname=chassis.hostname),
                 *_not_switched("Chassis", "other_config", REMOTE_OPTION, "true", itself),
                 *_delete_chassis(chassis),
             ]
-
-    def operations(self, tables: Tables) -> list[Json]:
-        return self._operations
+        super().__init__(*operations)
 
     def run_idl(self, txn: Any) -> None:
         super().run_idl(txn)
@@ -115,14 +104,13 @@ class DeleteAgent(AgentCommand):
         operations = [each for row in doomed for each in _delete_chassis(row)]
         if claims:
             operations.append(on_row("Chassis_Private", claims[0].private_row, "delete"))
-            self.companions = self._only_on(tables, claims[0])
+            self.companions = self._only_on(claims[0])
         self.found = bool(operations)
         return [*(_no_row("Port_Binding", *each) for each in self.bindings), *operations]
 
-    def _only_on(self, tables: Tables, entry: ChassisEntry) -> tuple[str, ...]:
+    def _only_on(self, entry: ChassisEntry) -> tuple[str, ...]:
         """Neutron may still list a metadata agent that a Neutron agent has replaced."""
-        ids = tables.read(entry.private_row, "external_ids", {})
-        named = filter(None, (ids.get(keys.id) for keys in PYTHON_AGENTS.values()))
+        named = (key for key in entry.ids if key != entry.controller.id)
         return tuple(key for key in named if all(n is entry for n in self._roster.claims(key)))
 
     def _delete_keys(self, tables: Tables, entry: ChassisEntry) -> list[Json]:

@@ -2,14 +2,13 @@
 
 import collections
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from rwcache._agents.liveness import behind, following, keeps_up
 from rwcache.ovn._admin.admin import Admin
 from rwcache.ovn._admin.deleting import RemoveChassis
 from rwcache.ovn._admin.impact import Impact
-from rwcache.ovn._site.agent_state import parse_counter
 from rwcache.ovn._site.health import FEW_PINGS, Health
 from rwcache.ovn._site.rows import PYTHON_AGENTS, ChassisEntry
 
@@ -25,12 +24,6 @@ class Kept(NamedTuple):
 class Candidate(NamedTuple):
     entry: ChassisEntry
     impact: Impact
-
-    @property
-    def ids(self) -> list[str]:
-        """Of the controller and its agents."""
-        agents = _counters(self.entry.private_row.external_ids)
-        return list(dict.fromkeys([self.entry.controller.id, *agents]))
 
 
 class Pruner:
@@ -76,13 +69,8 @@ class Pruner:
         # The rows can stay the same and the agent come up, if nb_cfg falls back to its counter.
         if health.is_alive(entry.controller.id):
             return None
-        if self._force:
-            return RemoveChassis(entry, [])
-        name = entry.controller.id
-        judgment = self._admin.look([name]).judgment
-        if judgment.why_in_use(name):
-            return None
-        return RemoveChassis(entry, self._admin.removal_guard(judgment, name))
+        reason, guard = ("", []) if self._force else self._admin.use_of(entry.controller.id)
+        return None if reason else RemoveChassis(entry, guard)
 
     def _is_suspect(self, entry: ChassisEntry, health: Health) -> bool:
         """Whether it is down or silent, and has been for long enough or for an unknown time."""
@@ -119,7 +107,10 @@ class Pruner:
         values = self._admin.southbound.values
         privates = values("Chassis_Private", name="", chassis=None, external_ids={}).values()
         uuids = {name: uuid for uuid, (name,) in values("Chassis", name="").items()}
-        keys = {name: {name, chassis, *_counters(ids)} - {None} for name, chassis, ids in privates}
+        keys = {
+            name: {name, chassis, *(ids.get(k.id) for k in PYTHON_AGENTS.values())} - {None, ""}
+            for name, chassis, ids in privates
+        }
         uses = collections.Counter(key for each in keys.values() for key in each)
         return {
             name
@@ -131,7 +122,8 @@ class Pruner:
 def _signs_of_life(entry: ChassisEntry, nb_cfg: int) -> Iterator[str]:
     """A Python agent counts as down along with its controller, even while its host is running."""
     stopped_at = entry.controller.counter or 0
-    for agent_id, counter in _counters(entry.private_row.external_ids).items():
+    for agent in (*entry.python_agents, *entry.unlisted):
+        agent_id, counter = agent.id, agent.counter
         if counter is None:
             yield f"the counter of its agent {agent_id} is unreadable"
         elif keeps_up(counter, nb_cfg):
@@ -139,9 +131,3 @@ def _signs_of_life(entry: ChassisEntry, nb_cfg: int) -> Iterator[str]:
         # A counter above nb_cfg dates from before the Northbound database was rebuilt.
         elif behind(stopped_at, counter) > 1 or counter <= nb_cfg < stopped_at:
             yield f"its agent {agent_id} outlived the controller, and its age is unknown"
-
-
-def _counters(ids: Mapping[str, str]) -> dict[str, int | None]:
-    """Each Python agent's, by its id. A metadata agent that has been replaced is among them."""
-    present = (keys for keys in PYTHON_AGENTS.values() if ids.get(keys.id))
-    return {ids[keys.id]: parse_counter(ids.get(keys.counter, "0")) for keys in present}

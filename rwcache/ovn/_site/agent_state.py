@@ -138,15 +138,10 @@ def parse_heartbeat(milliseconds: int) -> float | None:
     return milliseconds / 1000 if 0 < milliseconds <= _LAST_MILLISECOND else None
 
 
-def parse_counter(text: str) -> int | None:
+def _counter(text: str, agent_id: str, former: AgentState | None) -> int | None:
     try:
         return int(text)
     except ValueError:
+        if former is None or former.counter is not None:
+            LOG.warning("Agent %r counts as down: its counter is %.50r", agent_id, text)
         return None
-
-
-def _counter(text: str, agent_id: str, former: AgentState | None) -> int | None:
-    counter = parse_counter(text)
-    if counter is None and (former is None or former.counter is not None):
-        LOG.warning("Agent %r counts as down: its counter is %.50r", agent_id, text)
-    return counter

@@ -4,13 +4,7 @@ import datetime
 from collections.abc import Callable
 
 from rwcache._agents.liveness import following
-from rwcache.ovn._client.changes import (
-    Change,
-    map_of,
-    on_row,
-    set_id,
-    unchanged,
-)
+from rwcache.ovn._client.changes import Change, map_of, on_row, set_id, unchanged
 from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._client.values import Json
 from rwcache.ovn._site.roster import Roster
@@ -19,10 +13,21 @@ from rwcache.ovn._site.rows import CONTROLLER_DESCRIPTION, PYTHON_AGENTS, Chassi
 LAST_PING = "neutron:liveness_check_at"
 
 
+class Fixed(Change):
+    """Operations that are the same whatever the tables hold."""
+
+    def __init__(self, *operations: Json) -> None:
+        super().__init__()
+        self._operations = list(operations)
+
+    def operations(self, tables: Tables) -> list[Json]:
+        return self._operations
+
+
 class Ping(Change):
     """Afterwards, `sent` is whether we pinged, and `nb_cfg` is what agents should reach.
 
-    `due_in` is how many seconds must pass before the next ping.
+    `due_in` is how many seconds must pass before the next ping: infinite if time will not help.
     """
 
     sent: bool

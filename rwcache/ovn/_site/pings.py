@@ -56,14 +56,6 @@ class PingResult:
         return self.sent
 
 
-class Attempt(NamedTuple):
-    """A ping that we sent, or else the last one of anybody's."""
-
-    sent: bool
-    nb_cfg: int
-    due_in: float  # seconds until the next may be sent: infinite if time alone will not help
-
-
 class Examination(NamedTuple):
     northd_stalls: bool  # a ping has waited for all of our patience
     silent: tuple[str, ...]  # they were alive, and have not answered
@@ -126,12 +118,12 @@ class Pings:
         return self.northd is not None and self.northd.wait(patience)
 
     def ping(self, wait: bool, timeout: float) -> PingResult:
-        before = self._source.health() if wait else None
+        before = self._source.roster.health() if wait else None
         attempt = self.send()
         silent = self.answers.wait(attempt.nb_cfg, before, timeout) if before else ()
         return PingResult(sent=attempt.sent, nb_cfg=attempt.nb_cfg, unanswered=silent)
 
-    def send(self, interval: float = math.inf) -> Attempt:
+    def send(self, interval: float = math.inf) -> Ping:
         """Ping, if it is time to. `interval` can shorten the usual one."""
         if self._nb is None or self.northd is None:
             raise OperationError("a ping needs the Northbound database: pass nb")
@@ -141,9 +133,9 @@ class Pings:
         except RefusedError as error:
             self.northd.refusal = str(error)
             raise
-        return Attempt(ping.sent, ping.nb_cfg, ping.due_in)
+        return ping
 
-    def send_after(self, old: Attempt, patience: float) -> Attempt:
+    def send_after(self, old: Ping, patience: float) -> Ping:
         """Wait for our turn and ping, unless another client does first or pings cannot work."""
         return self._send_after(old, patience, self.interval, self._closed.wait)
 
@@ -160,7 +152,7 @@ class Pings:
         Without `ping` it only waits for answers that may be on their way. None means all agents.
         """
         deadline = time.monotonic() + timeout
-        before = self._source.health()
+        before = self._source.roster.health()
         wanted = [*before.entries, *before.unlisted] if agent_ids is None else agent_ids
         down = list(filter(before.could_answer, wanted))
         late = list(filter(before.may_be_late, down))
@@ -175,16 +167,14 @@ class Pings:
             self.answers.wait_for_the_late(before, down, left)
         else:
             silent = self.answers.wait(attempt.nb_cfg, before, min(ANSWER_TIME, left), suspects)
-        after = self._source.health()
+        after = self._source.roster.health()
         unsure = filter(after.may_be_late, late)
         if left >= min(ANSWER_TIME, before.down_after):
             is_fresh = after.nb_cfg != before.nb_cfg
             unsure = filter(lambda key: not is_fresh and after.needs_a_ping(key), unsure)
         return Examination(is_stalled, silent, tuple(unsure))
 
-    def _send_for(
-        self, late: list[str], health: Health, deadline: float, patience: float
-    ) -> Attempt:
+    def _send_for(self, late: list[str], health: Health, deadline: float, patience: float) -> Ping:
         """Ping, and sooner than is usual if that may clear a Python agent among these."""
         awaited = [key for key in late if health.entry(key).controller.id != key]
         if not awaited:
@@ -201,8 +191,8 @@ class Pings:
         return self._send_after(attempt, patience, _URGENT_INTERVAL, pause)
 
     def _send_after(
-        self, old: Attempt, patience: float, interval: float, pause: Callable[[float], bool]
-    ) -> Attempt:
+        self, old: Ping, patience: float, interval: float, pause: Callable[[float], bool]
+    ) -> Ping:
         """`pause(seconds)` returns True if we are to give up."""
         new = old
         while not new.sent and new.nb_cfg == old.nb_cfg:

@@ -35,9 +35,8 @@ class Roster:
         self.nb_cfg: int | None = None
         self._down_after = down_after
         self._entries: dict[UUID, ChassisEntry] = {}
-        self._claims: Claims[str, ChassisEntry] = Claims(
-            _rank
-        )  # several only in a damaged database
+        # An id has several claims only in a damaged database.
+        self._claims: Claims[str, ChassisEntry] = Claims(_rank)
         self._links: dict[UUID, tuple[UUID, ...]] = {}  # a Chassis and who refers to it
         self._departed: dict[str, _Departure] = {}  # by name, the oldest first
         self._before: Changes = {}  # kept if an update fails midway, so that the next has it all

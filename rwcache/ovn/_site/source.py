@@ -9,11 +9,10 @@ from uuid import UUID
 from rwcache._agents.agent import Agent
 from rwcache.ovn._client.tables import Tables
 from rwcache.ovn._follow.updates import Update
-from rwcache.ovn._site.announcements import DELETE_AGENT
-from rwcache.ovn._site.health import Health
 from rwcache.ovn._site.roster import TABLES, Roster
 
 ANSWERS_OPTION = "enable_chassis_nb_cfg_update"
+DELETE_AGENT = "delete_agent"  # the key of SB_Global that announces a deletion
 
 
 class AgentSource:
@@ -62,9 +61,6 @@ class AgentSource:
             elif reload or entry.differs(old, key):
                 changes[key] = entry.agent(entry.state(key))
         return Update(changes, new)
-
-    def health(self) -> Health:
-        return self.roster.health()
 
     def unpinged_for(self) -> float | None:
         """Return the seconds since the last ping, or if nothing tells, since the first load."""

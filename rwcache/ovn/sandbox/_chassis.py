@@ -8,7 +8,7 @@ from typing import Any, TypedDict, Unpack
 
 from rwcache._agents.agent import AgentType
 from rwcache.ovn._site import rows as _rows
-from rwcache.ovn.sandbox._operations import Operation, insert, ovsdb_map, set_keys
+from rwcache.ovn.sandbox._operations import Operation, insert, on, ovsdb_map, set_keys, update
 
 Select = Callable[[str], list[dict[str, Any]]]
 
@@ -144,8 +144,7 @@ class ChassisChanges:
     def set_nb_cfg(self, nb_cfg: int) -> None:
         """Do what ovn-northd does with a ping."""
         self._nb_cfg = nb_cfg
-        row = {"nb_cfg": nb_cfg}
-        self.operations.append({"op": "update", "table": "SB_Global", "where": [], "row": row})
+        self.operations.append(update("SB_Global", {"nb_cfg": nb_cfg}))
 
     def ack(self, *names: str) -> None:
         """Have every agent of these chassis, or of all, answer the latest ping."""
@@ -188,9 +187,7 @@ class ChassisChanges:
             self._add("mutate", table, name, mutations=set_keys(column, keys))
 
     def _add(self, verb: str, table: str, name: str, **more: Any) -> None:
-        self.operations.append(
-            {"op": verb, "table": table, "where": [["name", "==", name]], **more}
-        )
+        self.operations.append(on(verb, table, {"name": name}, **more))
 
 
 def _check(settings: Settings) -> None:

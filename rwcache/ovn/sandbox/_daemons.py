@@ -29,13 +29,13 @@ def call(socket_path: Path, method: str, *params: object, timeout: float = PATIE
         raise SandboxError(f"{method} failed on {socket_path.name}: {error}") from error
 
 
-def wait_until(done: Callable[[], object], what: str) -> None:
-    """A daemon that is still starting refuses to talk, which counts as not done."""
+def wait_until(done: Callable[[], Any], what: str) -> Any:
+    """Return its answer. A daemon that is still starting refuses to talk, and so is not done."""
     deadline = time.monotonic() + PATIENCE
     while True:
         try:
-            if done():
-                return
+            if answer := done():
+                return answer
         except SandboxError:
             pass
         if time.monotonic() > deadline:

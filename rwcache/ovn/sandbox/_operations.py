@@ -12,15 +12,15 @@ def insert(table: str, row: Mapping[str, Any], label: str | None = None) -> Oper
 
 
 def select(table: str, columns: Iterable[str], /, **where: Any) -> Operation:
-    return _on("select", table, where, columns=sorted({*columns}))
+    return on("select", table, where, columns=sorted({*columns}))
 
 
 def update(table: str, row: Mapping[str, Any], /, **where: Any) -> Operation:
-    return _on("update", table, where, row=row)
+    return on("update", table, where, row=row)
 
 
 def change(table: str, mutations: list[Any], /, **where: Any) -> Operation:
-    return _on("mutate", table, where, mutations=mutations)
+    return on("mutate", table, where, mutations=mutations)
 
 
 def ovsdb_map(items: Mapping[str, str | None]) -> list[Any]:
@@ -32,6 +32,6 @@ def set_keys(column: str, keys: Mapping[str, str | None]) -> list[Any]:
     return [[column, "delete", ["set", list(keys)]], [column, "insert", ovsdb_map(keys)]]
 
 
-def _on(verb: str, table: str, where: Mapping[str, Any], **more: Any) -> Operation:
+def on(verb: str, table: str, where: Mapping[str, Any], **more: Any) -> Operation:
     conditions = [[column, "==", value] for column, value in where.items()]
     return {"op": verb, "table": table, "where": conditions, **more}

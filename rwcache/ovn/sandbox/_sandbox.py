@@ -145,14 +145,11 @@ class Sandbox:
         """Return the name of the Southbound server that takes writes, once there is one."""
         if len(self._members) == 1:
             return self._members[0]
-        leaders: list[str] = []
 
-        def look() -> list[str]:
-            leaders[:] = [name for name in self._members if self._reports(name, "leader")]
-            return leaders
+        def look() -> str | None:
+            return next((name for name in self._members if self._reports(name, "leader")), None)
 
-        wait_until(look, "the cluster to elect a leader")
-        return leaders[0]
+        return str(wait_until(look, "the cluster to elect a leader"))
 
     # More daemons
 
