@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from rwcache._locking import primitives
 from rwcache.ovn import BadRemoteError
 from rwcache.ovn._client import jsonrpc
 from rwcache.ovn._client import remotes as _remotes
@@ -150,3 +151,11 @@ def test_a_difference_leads_from_the_old_value_to_the_new(old, new, old_map, new
     ]
     before = column.decode(["map", list(old_map.items())])
     assert (column.patch(before, ["map", difference]), before) == (new_map, old_map)
+
+
+def test_other_threads_can_run_while_a_long_message_is_parsed(monkeypatch):
+    chances, decoder = [], jsonrpc.Decoder()
+    monkeypatch.setattr(primitives, "let_others_run", lambda: chances.append(1))
+    data = json.dumps(message := {"rows": [{"n": n} for n in range(1000)]}).encode()
+    assert decoder.feed(data[:100]) + decoder.feed(data[100:]) == [message]
+    assert len(chances) > 1000

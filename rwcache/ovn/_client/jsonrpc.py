@@ -7,6 +7,7 @@ import re
 import time
 from typing import Any, Self
 
+from rwcache._locking import primitives
 from rwcache.ovn._client.remotes import Remote
 
 READ_SIZE = 1 << 16
@@ -24,6 +25,12 @@ _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and
 _JUNK = "the answer is not JSON-RPC"
 
 
+def _between_objects(value: dict[str, Any]) -> dict[str, Any]:
+    """The parser would otherwise keep the GIL from an event loop for a whole table."""
+    primitives.let_others_run()
+    return value
+
+
 class Decoder:
     """Splits a byte stream into JSON objects, in linear time.
 
@@ -34,6 +41,7 @@ class Decoder:
         self._most_bytes = most_bytes
         self._utf8 = codecs.getincrementaldecoder("utf-8")(errors="replace")
         self._json = json.JSONDecoder()
+        self._long_json = json.JSONDecoder(object_hook=_between_objects)
         self._parts: list[str] = []  # of a message that has not ended
         self._size = self._depth = 0
         self._in_string = self._escaping = False
@@ -54,7 +62,7 @@ class Decoder:
             self._parts, self._size = [], 0
             for _ in range(whole):
                 try:
-                    value, at = self._json.raw_decode(text, _skip_spaces(text, at))
+                    value, at = self._long_json.raw_decode(text, _skip_spaces(text, at))
                 except ValueError as error:
                     raise ValueError(_JUNK) from error
                 objects.append(value)
