@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Final, TypeVar
+from typing import TYPE_CHECKING, Any, Final, TypeVar
 
 from rwcache._cache.store import queries
 from rwcache._cache.store.blocks import ReadHold, Reading, Writing, ask_present
@@ -18,15 +18,18 @@ from rwcache._cache.store.transaction import Transaction, innermost_block, open_
 from rwcache._cache.store.versions import Version, last_version, last_versions
 from rwcache._locking import primitives
 from rwcache._locking.blocks import Entrance, Protected
+from rwcache._locking.gil import STRIDE
 from rwcache._locking.holds import Hold, Seat
 from rwcache._locking.primitives import Reentered
 from rwcache._locking.raw import RawLock
+
+if TYPE_CHECKING:
+    from mypy_extensions import i64
 
 T = TypeVar("T")
 
 _HAS_GIL: Final = primitives.has_gil()
 _NO_ANSWER: Final = object()
-_QUICK_READS: Final = 256  # to ask about the GIL at each one would take longer than the read itself
 
 # Without the GIL, readers that sleep through a write on their holds all wake at once. They collide
 # on CPython's mutexes, which yield the CPU, and then keep the next writer waiting for 100 ms. So
@@ -141,7 +144,7 @@ class Store(Tables, Source):
         self.table: Final = table
         self._view_kind: Final = kinds[0]
         self._transaction_kind: Final = kinds[1]
-        self._until_offer = _QUICK_READS
+        self._quick_reads: i64 = 0
 
     def check_usable(self) -> None:
         self.table.check_usable()
@@ -184,9 +187,8 @@ class Store(Tables, Source):
         return self._ask_when_busy(queries.get, key, default)
 
     def _count_quick_read(self) -> None:
-        self._until_offer -= 1
-        if self._until_offer <= 0:
-            self._until_offer = _QUICK_READS
+        self._quick_reads += 1
+        if self._quick_reads & (STRIDE - 1) == 0:  # to ask each time would take longer than a read
             self._offer_gil()
 
     def size(self) -> int:
@@ -245,8 +247,11 @@ class Store(Tables, Source):
     # Writing
 
     def writable_table(self) -> Table:
-        self.check(True)
-        return self.table
+        table = self.table
+        table.check_usable()
+        if table.read_only is not None:
+            raise TypeError(table.read_only)
+        return table
 
     def put(self, key: Key, value: Value) -> None:
         self._in_transaction(None, key, value, True)

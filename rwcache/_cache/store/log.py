@@ -6,7 +6,7 @@ of its change, or of an earlier undo, took place.
 
 from __future__ import annotations
 
-from typing import Any, Final, Protocol
+from typing import TYPE_CHECKING, Any, Final, Protocol
 
 from rwcache._cache.store.contents import Contents
 from rwcache._cache.store.entries import Entry, Key
@@ -16,6 +16,9 @@ from rwcache._cache.wakeups import Bells, ring
 from rwcache._locking import primitives
 from rwcache._locking.gil import STRIDE, pace
 from rwcache._locking.primitives import Reentered
+
+if TYPE_CHECKING:
+    from mypy_extensions import i64
 
 EVERY_KEY: Final = object()  # the key of an edit that replaces the contents
 # To change a sorted index for one value costs as much as to sort this many anew.
@@ -46,7 +49,7 @@ class Edit:
         self, log: Log, table: Table, key: Key, old: Entry | None, new: Entry | None
     ) -> None:
         self.earlier: Final = log.last
-        self.number: int = 0 if log.last is None else log.last.number + 1
+        self.number: i64 = 0 if log.last is None else log.last.number + 1
         self.before: dict[Table, Any] | None = None  # see `VersionedLog`
         self.serial: Final = log.serial + 1  # of the commit that it will be part of
         self.depth: Final = log.depth
