@@ -1,5 +1,6 @@
 """That the benchmark works and tells the truth. How fast anything is, is no concern here."""
 
+import asyncio
 import collections
 import itertools
 import json
@@ -26,13 +27,13 @@ from benchmarks.contention import (
 )
 from benchmarks.contention.output import measures, tables, verdict
 from benchmarks.contention.settings import Cell
-from benchmarks.contention.targets import groups, growth, ordered
+from benchmarks.contention.targets import followers, groups, growth, large, ordered
 from benchmarks.contention.workloads import WORKLOADS, key_for
 from benchmarks.shared import scoreboard
 from benchmarks.shared.agents import Chassis, population
 from benchmarks.shared.database import filled_sandbox
 from benchmarks.shared.processes import in_fresh_process
-from rwcache import ovn
+from rwcache import RWCache, ovn
 from tests.support import ROOT, python, until
 
 SMALL = ("--quick", "--workload", "slow-scan,by-host", "--strategy", "unsafe,copy,rwcache")
@@ -381,8 +382,6 @@ def test_the_ratios_are_measured_on_each_form_that_is_built():
     [
         "writes,versions",
         "ordered",
-        "followers",
-        "large",
         "growth,scaling",
         "scan,late-scan,start,no-gil",
     ],
@@ -393,6 +392,17 @@ def test_the_groups_run(only):
     assert re.findall(r"^([\w-]+): ", done.stdout, re.MULTILINE) == groups.chosen(only.split(","))
     assert {*re.findall(r"torn reads +(\d+)", done.stdout)} <= {"0"}
     assert all("too few events" in line for line in re.findall(r"  p99 lag.*", done.stdout))
+
+
+def test_the_parts_of_the_slow_groups_run_at_a_small_size():
+    assert followers._threads_wait(5, 0.01) >= 0
+    assert asyncio.run(followers._tasks_wait(5, 0.01)) >= 0
+    assert len(asyncio.run(followers._misses(3))) == 3
+    assert asyncio.run(followers._pause_of_a_commit(100, True)) > 0
+    cache, commits = followers._stalled(lambda cache: cache.watch(), 10)
+    assert (cache.generation, commits.next(0).generation) == (10, 1)
+    assert large._time_for_a_job(100) > 0
+    assert large._put_beside_a_loop(RWCache(large._leases(10))) > 0
 
 
 def test_the_baseline_is_the_other_checkout(tmp_path):
