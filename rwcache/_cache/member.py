@@ -91,7 +91,7 @@ class Member(Guarded[R, W], Generic[R, W, S, E]):
                 nothing.
             max_backlog: Once this many changes wait for the consumer, further commits are merged
                 into the last one. A transaction is never split.
-            keys: Tell only of these keys. A thousand such watches cost other writes as one does.
+            keys: Tell only of these keys. A write to other keys does not visit this watch.
         """
         return Watch(_stream(self, initial, max_backlog, keys))
 

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks.contention.targets.cases import Trial, bytes_kept
 from benchmarks.shared.scoreboard import Row, compare
-from benchmarks.shared.text import duration, number
+from benchmarks.shared.text import duration, megabytes, number
 from rwcache import CacheGroup, RWCache, SortedIndex
 
 Cache = RWCache[int, int]
@@ -117,6 +117,6 @@ def measure(trial: Trial) -> Iterator[Row]:
         yield Row(work, "", duration(statistics.median(runs)))
     group = bytes_kept(lambda: _stalled(lambda it: CacheGroup({"one": it}).watch(), 110_000))
     table = bytes_kept(lambda: _stalled(RWCache.watch, 110_000))
-    figures = f"{number(group / 1e6)} MB / {number(table / 1e6)} MB"
+    figures = f"{megabytes(group)} / {megabytes(table)}"
     work = "a group's watch, stalled for 110,000 puts"
     yield Row(work, "the table's", figures, f"{number(group / table)}x as large")
